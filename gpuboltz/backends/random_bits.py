@@ -1,0 +1,27 @@
+"""The NumPy backend's random numbers."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gpuboltz.backends.protocol import Noise
+
+BLOCK = 32  # chains that share one generator
+
+
+class RandomBits:
+    """A fast generator per fixed block of chains, so a chain's draws ignore how the chains are split."""
+
+    def __init__(self, noise: Noise, rows: int) -> None:
+        first, self._skip = divmod(noise.first_chain, BLOCK)
+        self._rows = rows
+        seed, step = noise.clock.seed, noise.clock.step
+        self._generators = [
+            np.random.SFC64(np.array([seed % 2**32, seed >> 32, step, noise.stream, block], np.uint32))
+            for block in range(first, -(-(noise.first_chain + rows) // BLOCK))
+        ]
+
+    def take(self, words: int) -> np.ndarray:
+        """The next uint32 (rows, words)."""
+        blocks = [generator.random_raw(BLOCK // 2 * words) for generator in self._generators]
+        return np.concatenate(blocks).view(np.uint32).reshape(-1, words)[self._skip :][: self._rows]

@@ -1,0 +1,297 @@
+"""The NumPy backend: the fallback, and the reference that the others are checked against."""
+
+from __future__ import annotations
+
+import platform
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from gpuboltz.backends.protocol import (
+    ADAM_EPSILON,
+    ADAM_POWER_DECAY,
+    EVEN,
+    ODD,
+    Array,
+    Backend,
+    Binarisation,
+    Clock,
+    Machine,
+    Matrix,
+    Noise,
+    Optimiser,
+    States,
+)
+from gpuboltz.backends.random_bits import RandomBits
+from gpuboltz.model import Model
+from gpuboltz.units import PRECISION_RANGE, Gaussian, Units, uniform
+
+ROWS_IN_CACHE = 256  # chains that run all their sweeps together
+
+
+class NumpyBackend(Backend):
+    name = "numpy"
+
+    @property
+    def device(self) -> str:
+        return f"{platform.machine()} CPU"
+
+    def free_memory(self) -> int:
+        import psutil
+
+        return int(psutil.virtual_memory().available)
+
+    def upload(self, values: np.ndarray) -> Array:
+        return np.ascontiguousarray(values)
+
+    def download(self, array: Array) -> np.ndarray:
+        return array.copy()
+
+    def matrix(self, values: np.ndarray) -> Matrix:
+        return np.array(values, np.float32, order="C")
+
+    def values(self, matrix: Matrix) -> np.ndarray:
+        return matrix.copy()
+
+    def load(self, model: Model, gains: Sequence[float] | None = None) -> Machine:
+        # Here ``machine.model`` shares the parameters' memory, so it is always current.
+        model = model.with_parameters([np.array(p, np.float32) for p in model.parameters])
+        return Machine(model, model.parameters, tuple(gains or [1.0] * len(model.layers)))
+
+    def repeat(self, body: Callable[[Clock], None], seed: int, steps: range) -> None:
+        with np.errstate(all="ignore"):  # the training loop reports divergence, once
+            for tick, step in enumerate(steps):
+                body(Clock(seed, step, tick))
+
+    def gather(self, data: Array, order: Array, out: Matrix, how: Binarisation, noise: Noise) -> None:
+        out[:] = data[order[noise.clock.tick]]
+        if data.dtype == np.uint8:
+            out /= 255
+        if how == "draw":
+            out[:] = uniform(RandomBits(noise, len(out)).take(out.shape[1])) < out
+        elif how == "threshold":
+            out[:] = out > 0.5
+
+    def copy(self, source: Matrix, out: Matrix, every: int = 1) -> None:
+        np.take(source, np.arange(len(out)) * every, axis=0, out=out, mode="wrap")
+
+    def gibbs(
+        self,
+        machine: Machine,
+        chains: States,
+        sweeps: int,
+        noise: Noise,
+        beta: Array | None = None,
+        clamp: Matrix | None = None,
+    ) -> None:
+        for rows, states, bits in _blocks(chains, noise):
+            betas = None if beta is None else beta[rows, None]
+            kept = None if clamp is None else clamp[rows] > 0
+            for _ in range(sweeps):
+                for parity in (ODD, EVEN):
+                    _draw(machine, states, self._fields(machine, states, parity), bits, betas, kept)
+            for chain, state in zip(chains, states, strict=True):
+                chain[rows] = state
+
+    def average(self, machine: Machine, states: States, parity: int) -> None:
+        for i, field in self._fields(machine, states, parity).items():
+            states[i][:] = machine.model.layers[i].units.mean(field)
+
+    def relax(self, machine: Machine, states: States, passes: int) -> None:
+        model, top = machine.model, len(states) - 1
+        from_data = self.product(states[0], model.weights[0])  # the same in every pass
+
+        def settle(i: int, upward: bool) -> None:
+            total = from_data if i == 1 else self.product(states[i - 1], model.weights[i - 1])
+            if i < top:
+                total = total + (total if upward else self.product(states[i + 1], model.weights[i].T))
+            states[i][:] = model.layers[i].units.mean(model.layers[i].bias + machine.gains[i] * total)
+
+        for i in range(1, top + 1):
+            settle(i, upward=True)
+        for _ in range(passes if top > 1 else 0):
+            for i in (*range(2, top + 1, 2), *range(1, top + 1, 2)):
+                settle(i, upward=False)
+
+    def free_energy(
+        self, machine: Machine, states: States, out: Array, beta: Array | None = None, summed: int = ODD
+    ) -> None:
+        for start in range(0, len(out), ROWS_IN_CACHE):
+            rows = slice(start, start + ROWS_IN_CACHE)
+            block = [state[rows] for state in states]
+            fields = self._fields(machine, block, summed)
+            out[rows] = _free_energy(machine, block, fields, None if beta is None else beta[rows, None])
+
+    def anneal(
+        self, machine: Machine, chains: States, betas: Array, steps: range, log_weights: Array, noise: Noise
+    ) -> None:
+        for t in steps:
+            before, after = betas[t : t + 2]
+            for rows, states, bits in _blocks(chains, replace(noise, clock=Clock(noise.clock.seed, t))):
+                fields = self._fields(machine, states, ODD)
+                log_weights[rows] += _free_energy(machine, states, fields, before)
+                log_weights[rows] -= _free_energy(machine, states, fields, after)
+                _draw(machine, states, fields, bits, after)
+                _draw(machine, states, self._fields(machine, states, EVEN), bits, after)
+                for chain, state in zip(chains, states, strict=True):
+                    chain[rows] = state
+
+    def exchange(
+        self,
+        chains: States,
+        own: Array,
+        other: Array,
+        rungs: int,
+        parity: int,
+        accepted: Array,
+        noise: Noise,
+    ) -> None:
+        lower = np.arange(len(own)).reshape(-1, rungs)[:, parity : rungs - 1 : 2].ravel()
+        gain = own - other
+        u = uniform(RandomBits(noise, len(own)).take(1))[lower, 0]
+        lower = lower[np.log(u) < gain[lower] + gain[lower + 1]]
+        accepted[lower] += 1
+        for state in chains[::2]:
+            state[lower], state[lower + 1] = state[lower + 1], state[lower]
+
+    def update(
+        self,
+        machine: Machine,
+        optimiser: Optimiser,
+        positive: States,
+        negative: States,
+        schedule: Array,
+        clock: Clock,
+        reduce: Callable[[Array], None] | None = None,
+    ) -> None:
+        model, rule, offsets = machine.model, optimiser.rule, optimiser.offsets
+        depth = len(model.weights)
+        rate, momentum = schedule[clock.tick]
+
+        shapes = [p.shape for p in machine.parameters] + [(width,) for width in model.widths]
+        ends = np.cumsum([np.prod(shape) for shape in shapes])
+        flat = np.empty(ends[-1], np.float32)
+        parts = [part.reshape(shape) for part, shape in zip(np.split(flat, ends[:-1]), shapes, strict=True)]
+        gradients, means = parts[: -depth - 1], parts[-depth - 1 :]
+        self._statistics(machine, optimiser, positive, negative, gradients, means)
+        if reduce:
+            reduce(flat)
+
+        for i, weights in enumerate(model.weights):
+            if rule.l2:
+                gradients[i] -= rule.l2 * weights
+            if rule.l1:
+                gradients[i] -= rule.l1 * np.sign(weights)
+            gradients[depth + i + 1] += rule.sparsity_cost * (rule.sparsity_target - means[i + 1])
+        steps = [_step(optimiser, n, gradient, rate, momentum) for n, gradient in enumerate(gradients)]
+        for i, weights in enumerate(model.weights):
+            weights += steps[i]
+            steps[depth + i] -= steps[i] @ offsets[i + 1]
+            steps[depth + i + 1] -= offsets[i] @ steps[i]
+        if rule.learn_biases:
+            for i, bias in enumerate(model.biases):
+                bias += steps[depth + i]
+        if isinstance(model.units, Gaussian):
+            np.clip(model.units.precision * np.exp(steps[-1]), *PRECISION_RANGE, out=model.units.precision)
+        for offset, mean in zip(offsets[1:], means[1:], strict=True):
+            offset += rule.offset_rate * (mean - offset)
+
+    def product(self, left: np.ndarray, right: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+        return np.matmul(left, right, out=out)
+
+    def _fields(self, machine: Machine, states: States, parity: int) -> dict[int, np.ndarray]:
+        """The field at beta = 1 on each layer of this parity."""
+        model, fields = machine.model, {}
+        for i in range(parity, len(states), 2):
+            inputs = [self.product(states[i - 1], model.weights[i - 1])] if i else []
+            if i < len(model.weights):
+                inputs.append(self.product(states[i + 1], model.weights[i].T))
+            fields[i] = sum(inputs[1:], inputs[0])
+            if machine.gains[i] != 1:
+                fields[i] *= machine.gains[i]
+            fields[i] += model.layers[i].bias
+        return fields
+
+    def _statistics(
+        self,
+        machine: Machine,
+        optimiser: Optimiser,
+        positive: States,
+        negative: States,
+        gradients: list[np.ndarray],
+        means: list[np.ndarray],
+    ) -> None:
+        """Fill in this rank's share of the unpenalised gradients and of the positive means."""
+        rule, depth = optimiser.rule, len(positive) - 1
+        shares = np.array([1 / rule.batch_size, -1 / rule.chains], np.float32)
+        share = np.repeat(shares, [len(positive[0]), len(negative[0])])
+        both = [np.concatenate(phases) for phases in zip(positive, negative, strict=True)]
+        centred = [x - offset for x, offset in zip(both, optimiser.offsets, strict=True)]
+        for i in range(depth):
+            self.product(centred[i].T, share[:, None] * centred[i + 1], out=gradients[i])
+        for i, x in enumerate(both):
+            gradients[depth + i][:] = share @ x
+            means[i][:] = positive[i].sum(axis=0) / rule.batch_size
+        if isinstance(machine.model.units, Gaussian):
+            gradients[-1][:] = -0.5 * share @ both[0] ** 2
+
+
+def _blocks(chains: States, noise: Noise) -> Iterator[tuple[slice, States, RandomBits]]:
+    for start in range(0, len(chains[0]), ROWS_IN_CACHE):
+        rows = slice(start, start + ROWS_IN_CACHE)
+        states = [chain[rows] for chain in chains]
+        yield rows, states, RandomBits(replace(noise, first_chain=noise.first_chain + start), len(states[0]))
+
+
+def _tempered(machine: Machine, i: int, field: np.ndarray, beta: Array | None) -> tuple[Units, np.ndarray]:
+    units = machine.model.layers[i].units
+    if beta is None:
+        return units, field
+    if i:  # hidden layers have no base bias
+        return units, beta * field
+    base = machine.model.base_layers()[0]
+    return units.blend(base.units, beta), beta * field + (1 - beta) * base.bias
+
+
+def _draw(
+    machine: Machine,
+    states: States,
+    fields: dict[int, np.ndarray],
+    bits: RandomBits,
+    beta: Array | None,
+    kept: np.ndarray | None = None,
+) -> None:
+    for i, field in fields.items():
+        units, field = _tempered(machine, i, field, beta)
+        drawn = units.sample(field, bits.take(units.words(field.shape[1])))
+        states[i] = drawn if i or kept is None else np.where(kept, states[i], drawn)
+
+
+def _free_energy(
+    machine: Machine, states: States, fields: dict[int, np.ndarray], beta: Array | None
+) -> np.ndarray:
+    """With the layers that have ``fields`` summed out."""
+    total = np.zeros(len(states[0]))
+    for i, layer in enumerate(machine.model.layers):
+        units, field = _tempered(machine, i, fields.get(i, layer.bias), beta)
+        if i in fields:
+            total -= units.log_normaliser(field)
+        else:
+            total += units.energy(states[i]) - (states[i] * field).sum(axis=1, dtype=np.float64)
+    return total
+
+
+def _step(optimiser: Optimiser, n: int, gradient: np.ndarray, rate: float, momentum: float) -> np.ndarray:
+    """Turn the gradient of parameter n into its step, in place."""
+    if not optimiser.velocity:
+        return np.multiply(gradient, rate, out=gradient)
+    velocity = optimiser.velocity[n]
+    velocity *= momentum
+    if not optimiser.rule.adam:
+        velocity += gradient
+        return np.multiply(velocity, rate, out=gradient)
+    power = optimiser.power[n]
+    velocity += (1 - momentum) * gradient
+    power += (1 - ADAM_POWER_DECAY) * (gradient**2 - power)
+    return np.divide(rate * velocity, np.sqrt(power) + ADAM_EPSILON, out=gradient)

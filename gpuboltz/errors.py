@@ -1,0 +1,13 @@
+"""The failures that a user can act on."""
+
+
+class GpuboltzError(ValueError):
+    """Bad input or an unusable machine. The message is one line that names the cause."""
+
+
+class Diverged(GpuboltzError):
+    """Training left the range of numbers in which a model means anything."""
+
+
+class Unfinished(Exception):
+    """Training saved its state and stopped before its end. Running it again continues it."""

@@ -1,0 +1,1 @@
+"""Training: the settings, one update, pretraining and the loop."""

@@ -1,0 +1,1 @@
+"""The CUDA C++ sources, installed as ``gpuboltz.kernels``."""
