@@ -1,0 +1,240 @@
+"""Arrays in memory, and the files that hold them: NPY, NPZ, HDF5 and MATLAB."""
+
+from __future__ import annotations
+
+import logging
+import math
+import re
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from gpuboltz.data import table
+from gpuboltz.data.schema import Schema
+from gpuboltz.data.streams import File
+from gpuboltz.data.table import Stored, Table, listed
+from gpuboltz.errors import GpuboltzError
+
+log = logging.getLogger("gpuboltz")
+
+Shape = tuple[int, ...]
+_LABEL_NAME = re.compile(r"label|target|class|(^|[/_])y($|_)", re.IGNORECASE)
+_MATLAB_NUMBERS = re.compile(r"double|single|logical|sparse|u?int\d+")
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """Which array of a file to take, and which way round."""
+
+    key: str | None
+    transpose: bool | None
+    schema: Schema | None
+    split: str
+
+    def fits(self, width: int) -> bool:
+        schema = self.schema
+        return schema is not None and width in (schema.sites, schema.sites + len(schema.left_out))
+
+    def choose(self, name: str, shapes: dict[str, Shape]) -> str:
+        choices = listed([f"{key} ({_by(shape)})" for key, shape in shapes.items()], 10) or "no numeric array"
+        if self.key is not None:
+            if self.key.strip("/") not in shapes:
+                raise GpuboltzError(f"{name} has no array {self.key!r} for --key: it holds {choices}")
+            return self.key.strip("/")
+        keys = list(shapes)
+        for is_likely in (
+            lambda key: sum(side > 1 for side in shapes[key]) > 1,
+            lambda key: not _LABEL_NAME.search(key),
+            lambda key: self.split in key.lower(),
+        ):
+            keys = list(filter(is_likely, keys)) or keys
+        if len(keys) != 1:
+            raise GpuboltzError(f"{name} holds {choices}" + (": choose one with --key" if keys else ""))
+        if len(shapes) > 1:
+            log.info("%s: reading %s of its %d arrays; --key chooses another", name, keys[0], len(shapes))
+        return keys[0]
+
+    def turns(self, name: str, shape: Shape, matlab: bool = False) -> bool:
+        """Whether the samples lie along the last axis."""
+        if self.transpose is not None or len(shape) < 2:
+            return bool(self.transpose)
+        if self.schema is not None:
+            usual = matlab or self.schema.transposed
+            turn = usual and self.fits(math.prod(shape[:-1]))
+            turn = turn and (
+                not self.fits(math.prod(shape[1:])) or shape[0] == shape[-1] and self.schema.transposed
+            )
+        else:  # MATLAB's habit is a sample per column, or per page of a stack
+            turn = matlab and (
+                shape[1] >= 10 * shape[0] if len(shape) == 2 else shape[0] == shape[1] != shape[-1]
+            )
+        if turn:
+            log.info(
+                "%s: it is %s, so taking %d samples; --no-transpose takes %d",
+                name,
+                _by(shape),
+                shape[-1],
+                shape[0],
+            )
+        return turn
+
+
+def _by(shape: Shape) -> str:
+    return " x ".join(map(str, shape)) or "a scalar"
+
+
+def _axes(dimensions: int, turn: bool) -> list[int]:
+    return np.roll(np.arange(dimensions), int(turn)).tolist()
+
+
+def _numeric_table(name: str, values: Any, turned: bool) -> Table:
+    if values.dtype.kind not in "biuf":
+        raise GpuboltzError(f"{name} holds values of type {values.dtype}, not real numbers")
+    return Table(name, values, transposed=turned)
+
+
+def array_table(name: str, array: Any, wanted: Wanted, matlab: bool = False) -> Table:
+    """The table of a NumPy, CuPy or SciPy sparse array, or of nested lists."""
+    if hasattr(array, "get") and type(array).__module__.startswith("cupy"):
+        array = array.get()
+    if isinstance(array, np.ma.MaskedArray):
+        array = array.astype(np.float64).filled(np.nan)
+    sparse = hasattr(array, "tocsr")
+    array = array if sparse else np.asarray(array)
+    if array.ndim == 1 and wanted.fits(array.shape[0]) and not wanted.fits(1):
+        array = array.reshape(1, -1)
+    if array.ndim < 2:
+        raise GpuboltzError(f"{name} has shape {array.shape}, but data needs rows and columns")
+    turn = wanted.turns(name, array.shape, matlab)
+    if sparse:
+        return _numeric_table(name, (array.T if turn else array).tocsr(), turn)
+    array = array.transpose(_axes(array.ndim, turn))
+    if array.dtype.kind in "USO" and array.ndim == 2:
+        cells = array.astype(str) if array.dtype.kind == "S" else array
+        return Table(name, list(cells.astype(object).T), transposed=turn)
+    return _numeric_table(name, array, turn)
+
+
+def _npy_header(stream: IO[bytes]) -> tuple[Shape, bool, np.dtype]:
+    version = np.lib.format.read_magic(stream)
+    read = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
+    return read(stream)
+
+
+def read_npy(file: File, wanted: Wanted) -> Table:
+    with file.binary() as stream:
+        shape, fortran, dtype = _npy_header(stream)
+        offset = stream.tell()
+    if dtype.hasobject:
+        raise GpuboltzError(f"{file.name} holds pickled objects, which can run code: save plain numbers")
+    size = math.prod(shape) * dtype.itemsize
+    if not file.compressed and file.path.stat().st_size < offset + size:
+        raise GpuboltzError(f"{file.name} is cut short: its header promises {_by(shape)} values")
+    if file.compressed or size <= table.RESIDENT_BYTES or len(shape) < 2:
+        with file.binary() as stream:
+            return array_table(file.name, np.lib.format.read_array(stream, allow_pickle=False), wanted)
+    turn = wanted.turns(file.name, shape)
+    axes = _axes(len(shape), turn)
+    if fortran:  # the same bytes in C order, with the axes reversed
+        shape, axes = shape[::-1], [len(shape) - 1 - axis for axis in axes]
+    return _numeric_table(file.name, _stored_npy(file.path.absolute(), offset, shape, dtype, axes), turn)
+
+
+def _stored_npy(path: Path, offset: int, shape: Shape, dtype: np.dtype, axes: list[int]) -> Stored:
+    """Plain reads, since the pages of a memory map would count against a job's memory."""
+    before, length, after = shape[: axes[0]], shape[axes[0]], shape[axes[0] + 1 :]
+    row_bytes = math.prod(after) * dtype.itemsize
+
+    def read(start: int, stop: int) -> np.ndarray:
+        pieces = np.empty((math.prod(before), (stop - start) * row_bytes), np.uint8)
+        with path.open("rb") as stream:
+            for i, piece in enumerate(pieces):
+                stream.seek(offset + (i * length + start) * row_bytes)
+                if stream.readinto(piece) != len(piece):
+                    raise GpuboltzError(f"{path} was cut short while it was in use")
+        return pieces.view(dtype).reshape(*before, stop - start, *after).transpose(axes)
+
+    return Stored(tuple(shape[axis] for axis in axes), dtype, read, gap=max(1, (1 << 16) // row_bytes))
+
+
+def read_npz(file: File, wanted: Wanted) -> Table:
+    source = file.seekable()
+    with zipfile.ZipFile(source) as archive:
+        members = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
+        if not members:
+            raise GpuboltzError(
+                f"{file.name} is an archive with no arrays: save a table as CSV, an array as NPY"
+            )
+        if {"format", "shape", "data"} <= set(members):
+            from scipy.sparse import load_npz
+
+            matrix = load_npz(file.seekable())
+            if hasattr(matrix, "check_format"):  # SciPy follows the stored indices unchecked
+                matrix.check_format(full_check=True)
+            return array_table(file.name, matrix, wanted)
+        headers = {key: _npy_header(archive.open(f"{key}.npy")) for key in members}
+        key = wanted.choose(
+            file.name, {key: header[0] for key, header in headers.items() if not header[2].hasobject}
+        )
+        array = np.lib.format.read_array(archive.open(f"{key}.npy"), allow_pickle=False)
+    return array_table(file.name, array, wanted)
+
+
+def read_mat(file: File, wanted: Wanted) -> Table:
+    """MATLAB files before version 7.3."""
+    from scipy.io import loadmat, whosmat
+
+    variables = whosmat(file.seekable())
+    key = wanted.choose(
+        file.name, {key: shape for key, shape, kind in variables if _MATLAB_NUMBERS.match(kind)}
+    )
+    return array_table(file.name, loadmat(file.seekable(), variable_names=[key])[key], wanted, matlab=True)
+
+
+def read_hdf5(file: File, wanted: Wanted, matlab: bool) -> Table:
+    """HDF5, and MATLAB 7.3, which is HDF5 with the axes of each array reversed."""
+    import h5py
+
+    root = h5py.File(file.seekable(), "r", locking=False)
+    if root.attrs.get("format") == "gpuboltz":
+        raise GpuboltzError(f"{file.name} is a model, not data")
+    shapes: dict[str, Shape] = {}
+
+    def note(key: str, item: Any) -> None:
+        if "MATLAB_sparse" in item.attrs:
+            shapes[key] = (int(item.attrs["MATLAB_sparse"]), len(item["jc"]) - 1)
+        elif isinstance(item, h5py.Dataset) and item.dtype.kind in "biuf" and item.shape is not None:
+            if not matlab:
+                shapes[key] = item.shape
+            elif _MATLAB_NUMBERS.match(np.bytes_(item.attrs.get("MATLAB_class", b"")).decode()):
+                shapes[key] = item.shape[::-1]
+
+    root.visititems(note)
+    key = wanted.choose(file.name, shapes)
+    item, shape = root[key], shapes[key]
+    if isinstance(item, h5py.Dataset) and item.nbytes > table.RESIDENT_BYTES and len(shape) > 1:
+        turn = wanted.turns(file.name, shape, matlab)
+        axes = [len(shape) - 1 - axis if matlab else axis for axis in _axes(len(shape), turn)]
+        return _numeric_table(file.name, _stored_hdf5(file.name, item, axes), turn)
+    with root:
+        if isinstance(item, h5py.Dataset):
+            return array_table(file.name, item[()].T if matlab else item[()], wanted, matlab)
+        from scipy.sparse import csc_array
+
+        matrix = csc_array((item["data"][()], item["ir"][()], item["jc"][()]), shape)
+        matrix.check_format(full_check=True)
+        return array_table(file.name, matrix, wanted, matlab)
+
+
+def _stored_hdf5(name: str, dataset: Any, axes: list[int]) -> Stored:
+    def read(start: int, stop: int) -> np.ndarray:
+        try:
+            return dataset[(slice(None),) * axes[0] + (slice(start, stop),)].transpose(axes)
+        except OSError as error:
+            raise GpuboltzError(f"{name} is damaged between rows {start + 1} and {stop}: {error}") from error
+
+    gap = dataset.chunks[axes[0]] if dataset.chunks else 64 if axes[0] == 0 else 4096
+    return Stored(tuple(dataset.shape[axis] for axis in axes), dataset.dtype, read, gap)
