@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import re
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -29,18 +31,25 @@ def _runs_as_formula(text: str) -> bool:
 
 
 def as_text(text: str) -> str:
-    """With the apostrophe that keeps a spreadsheet from running it. `unquoted` takes that off again."""
+    """With the apostrophe that keeps a spreadsheet from running it. `tidy` takes that off again."""
     return f"'{text}" if _runs_as_formula(text) else text
 
 
-def unquoted(text: str) -> str:
+def tidy(text: str) -> str:
+    """Text without padding or the apostrophe of `as_text`, and with one spelling for accents."""
+    text = unicodedata.normalize("NFC", text.strip())
     return text[1:] if text.startswith("'") and _runs_as_formula(text[1:]) else text
+
+
+def folded(name: str) -> str:
+    """A column's name without the differences of case and spacing that retyping brings."""
+    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", tidy(name)).casefold())
 
 
 def symbol(value: Any) -> str:
     """A cell as a category: the same for 1, 1.0 and " 1", and "" for an empty one."""
     if isinstance(value, str | bool | np.bool_):
-        text = unquoted(str(value).strip())
+        text = tidy(str(value))
         value = number(text)
         if value is None or not math.isfinite(value) or text.lower() in _TRUTH or abs(value) > 2**53:
             return text

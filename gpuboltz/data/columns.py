@@ -23,6 +23,7 @@ ABSENT = -1  # in `Selection.features`: the file has no column for this site
 _SAMPLE_ROWS = 1000  # enough to tell what a column is for
 _INDEX_NAME = re.compile(r"|unnamed: \d+|(.*[ _.])?(id|idx|index)|row|no\.?|#", re.IGNORECASE)
 _LABEL_NAME = re.compile(r"(.*[ _.])?(labels?|class|target)", re.IGNORECASE)
+_DECORATED_NUMBER = re.compile(r"[-+$€£]?\d+([.,'’\s]\d+)*(\s?[%€]|\s[^\W\d]{1,3})?")  # 1,234 or 5% or 3 kg
 _COUNT_NAME = re.compile(r"n|counts?|freq|frequency|multiplicity|occurrences", re.IGNORECASE)
 
 
@@ -60,13 +61,18 @@ def holds_words(table: Table, column: int) -> bool:
     """Whether a column is meant as text, rather than as numbers with a stray word among them."""
     if not table.is_text(column):
         return False
-    values, words = cells.numbers(table.values[column][:_SAMPLE_ROWS])
-    return words.sum() > np.isfinite(values).sum()
+    symbols, index = cells.distinct(table.values[column][:_SAMPLE_ROWS])
+    values = [0.0 if _DECORATED_NUMBER.fullmatch(text) else cells.number(text) for text in symbols]
+    votes = np.array([1 if value is None else 0 if math.isnan(value) else -1 for value in values])
+    return votes[index].sum() > 0
 
 
 def _to_numbers(table: Table, columns: Iterable[int], advice: str = "") -> None:
+    """With ``advice`` for a word, marks of missing values such as "?" are refused as words too."""
     for column in filter(table.is_text, columns):
         values, words = cells.numbers(table.values[column])
+        if advice:
+            words |= np.isnan(values) & (table.values[column] == table.values[column])
         if words.any():
             word = quoted(cells.symbol(table.values[column][words.argmax()]))
             raise table.cell_error(
@@ -84,6 +90,10 @@ def _leave_out(table: Table, columns: list[int], unwanted: Iterable[int], why: s
 
 def _named(table: Table, column: int, pattern: re.Pattern[str]) -> bool:
     return table.names is not None and pattern.fullmatch(table.names[column]) is not None
+
+
+def _is_blank(column: np.ndarray) -> bool:
+    return bool(column[0] != column[0] and (column != column).all())
 
 
 def _is_identifier(table: Table, column: int) -> bool:
@@ -118,6 +128,8 @@ def select(table: Table, reading: Reading) -> Selection:
     dropped = {*find_columns(table, reading.drop, "--drop"), weights}
     columns = [column for column in range(table.width) if column not in dropped]
     if table.by_column:
+        empty = [column for column in columns if _is_blank(table.values[column])]
+        columns = _leave_out(table, columns, empty, "nothing in it")
         columns = _without_text(table, columns, keep, reading.units)
     profile = Profile.of(table)
     if (
@@ -148,15 +160,23 @@ def _without_text(table: Table, columns: list[int], keep: set[int], units: str |
     """Beside numbers, text is a label. Where text prevails, it is categories, identifiers apart."""
     worded = [column for column in columns if holds_words(table, column)]
     identifiers = [c for c in worded if c not in keep and _is_identifier(table, c)]
-    columns = _leave_out(table, columns, identifiers, "identifiers")
+    columns = _leave_out(table, columns, identifiers, "text that differs from row to row")
     worded = sorted(set(worded) - set(identifiers))
     categorical = 2 * len(worded) >= len(columns) or bool(keep.intersection(worded))
     if units == "categorical" or (units is None and categorical):
         return columns
     if len(worded) < len(columns):
         columns = _leave_out(table, columns, worded, "text beside numbers (--units categorical uses both)")
-    _to_numbers(table, columns, "; correct it, --drop the column, or pass --units categorical")
+    numeric = [c for c in columns if table.is_text(c) and not (units is None and _has_unknown_code(table, c))]
+    _to_numbers(table, numeric, "; correct it, --drop the column, or pass --units categorical")
     return columns
+
+
+def _has_unknown_code(table: Table, column: int) -> bool:
+    """Whether a column is small integers and "?", as categories are often coded."""
+    symbols = set(cells.distinct(table.values[column])[0])
+    codes = symbols - {"?"}
+    return "?" in symbols and len(codes) <= 32 and all(map(str.isdecimal, codes)) and bool(codes - {"0", "1"})
 
 
 def _settle_counts(
@@ -217,18 +237,24 @@ def _occurrences(names: Iterable[str]) -> list[tuple[str, int]]:
     return numbered
 
 
+def _by_name(present: Iterable[str], needed: Iterable[str]) -> list[int]:
+    position = {name: column for column, name in enumerate(_occurrences(present))}
+    return [position.get(name, ABSENT) for name in _occurrences(needed)]
+
+
 def match(table: Table, reading: Reading, schema: Schema, gaps: bool = False) -> Selection:
     """The columns of a later file that are the schema's sites. With ``gaps``, some may be `ABSENT`."""
     # One command line may read two files, of which only the first has the columns that it names.
     weights = _weights_column(table, reading, required=False)
     if table.names and schema.columns:
-        position = {name: column for column, name in enumerate(_occurrences(table.names))}
-        features = [position.get(name, ABSENT) for name in _occurrences(schema.columns)]
+        features = _by_name(table.names, schema.columns)
+        if ABSENT in features:
+            features = _by_name(map(cells.folded, table.names), map(cells.folded, schema.columns))
         absent = [quoted(name) for name, c in zip(schema.columns, features, strict=True) if c == ABSENT]
         if absent and (not gaps or len(absent) == schema.sites):
             raise table.error(f"the model needs columns that are not there: {listed(absent)}")
         if weights in (None, *features):
-            weights = position.get((schema.weights_name, 0)) if schema.weights_name is not None else None
+            weights = table.names.index(schema.weights_name) if schema.weights_name in table.names else None
     elif table.width == schema.sites:
         features, weights = list(range(table.width)), None
     else:

@@ -1,31 +1,195 @@
-"""Delimited text. CleverCSV sniffs the dialect and pandas reads the rows."""
+"""Delimited text. CleverCSV sniffs the separator and pandas reads the rows."""
 
 from __future__ import annotations
 
+import csv
+import logging
+import re
+import warnings
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
 
+import numpy as np
 import pandas as pd
 from clevercsv import Detector
 
-from gpuboltz.data import cells
 from gpuboltz.data.arrays import Wanted
 from gpuboltz.data.frames import gather, oriented
+from gpuboltz.data.layout import Layout, Record, find_layout
 from gpuboltz.data.reading import Reading
 from gpuboltz.data.schema import DELIMITERS
 from gpuboltz.data.streams import File
-from gpuboltz.data.table import Table
+from gpuboltz.data.table import Table, listed
+from gpuboltz.errors import GpuboltzError
+
+log = logging.getLogger("gpuboltz")
+
+MOST_COLUMNS = 500_000
+_HEAD_ROWS, _HEAD_CELLS = 200, 200_000  # how much of a file decides its layout
+_SNIFFED_CHARACTERS = 1 << 14
+_CHUNK_CELLS = 1 << 21
+_DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+
+
+def _sniff(file: File) -> str:
+    sample, size = [], 0
+    with file.text() as stream:
+        for line in stream:
+            if "\0" in line:
+                raise GpuboltzError(f"{file.name} has NUL bytes, so it is not text, nor another known format")
+            if line.strip() and not (line.startswith("#") and size < _SNIFFED_CHARACTERS):
+                sample.append(re.sub(" +", " ", line[:_SNIFFED_CHARACTERS].strip(" \n")))  # padding is noise
+            size += len(line)
+            if size > _SNIFFED_CHARACTERS and len(sample) >= 6:
+                break
+    dialect = Detector().detect("\n".join(sample), delimiters=DELIMITERS)
+    if dialect is None:
+        raise GpuboltzError(f"{file.name} has no one separator: use commas, tabs, semicolons, bars or spaces")
+    return dialect.delimiter or ","
+
+
+@dataclass(frozen=True)
+class _Text:
+    file: File
+    delimiter: str
+    gaps: bool
+
+    def records(self, skip: int = 0) -> Iterator[Record]:
+        """The rows that pandas keeps, with their places, which pandas does not tell."""
+        with self.file.text() as stream:
+            lines: Iterable[str] = islice(stream, skip, None)
+            if self.delimiter == " ":
+                lines = (line.replace("\t", " ").strip(" \n") + "\n" for line in lines)
+            reader, before = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True), skip
+            for row in reader:
+                if any(map(str.strip, row)) or (self.gaps and len(row) > 1):
+                    yield Record(before, row)
+                before = skip + reader.line_num
+
+    def head(self) -> list[Record]:
+        records, size = [], 0
+        for record in islice(self.records(), _HEAD_ROWS):
+            records.append(record)
+            size += len(record.cells)
+            if len(record.cells) > MOST_COLUMNS:
+                raise GpuboltzError(f"{self.file.name} has over {MOST_COLUMNS:,} columns: save it as NPY")
+            if size > _HEAD_CELLS and len(records) >= 12:
+                break
+        return records
+
+    def frames(self, layout: Layout, span: int, decimal: str) -> Iterator[pd.DataFrame]:
+        with self.file.text() as stream:
+            for _ in range(layout.rows[0].before):  # `skiprows` would trip over a quote in a title
+                stream.readline()
+            yield from pd.read_csv(
+                stream,
+                sep=r"\s+" if self.delimiter == " " else self.delimiter,
+                header=None,
+                names=range(span),
+                index_col=False,
+                skipinitialspace=True,
+                decimal=decimal,
+                keep_default_na=False,  # "NA" and "None" can be categories
+                na_values=[""],
+                float_precision="round_trip" if self.gaps else None,
+                low_memory=False,
+                chunksize=max(256, _CHUNK_CELLS // span),
+            )
+
+    def refuse_ragged(self, layout: Layout, span: int) -> None:
+        for record in self.records(layout.rows[0].before):
+            if not record.filled <= layout.width <= len(record.cells) <= span:
+                count = record.filled if record.filled > layout.width else len(record.cells)
+                raise GpuboltzError(
+                    f"{self.file.name}, line {record.before + 1}: "
+                    f"the row is ragged, with {count} cells for {layout.width} columns"
+                )
+
+
+def _decimal_mark(layout: Layout, delimiter: str) -> str:
+    """A comma, if numbers have one that cannot be a separator of thousands."""
+    sample = [cell.strip() for record in layout.rows for cell in record.cells[:1000] if "," in cell]
+    commas = list(filter(_DECIMAL_COMMA.fullmatch, sample))
+    return "," if commas and (delimiter == ";" or not all(map(_THOUSANDS.fullmatch, commas))) else "."
+
+
+def _is_empty(column: np.ndarray) -> np.ndarray:
+    return column != column if column.dtype.kind in "fO" else np.zeros(len(column), bool)
+
+
+def _read_columns(text: _Text, layout: Layout) -> list[np.ndarray]:
+    # pandas pads a short row, and cuts a long one that starts a chunk, so a spare column watches for that.
+    span = max(layout.width, *(len(record.cells) for record in layout.rows)) + 1
+    decimal = _decimal_mark(layout, text.delimiter)
+    try:
+        with warnings.catch_warnings(action="ignore", category=pd.errors.ParserWarning):
+            columns = gather(
+                _trimmed(frame, text, layout, span) for frame in text.frames(layout, span, decimal)
+            )
+    except pd.errors.ParserError:
+        text.refuse_ragged(layout, span)
+        raise
+    if _is_empty(columns[-1]).any():
+        text.refuse_ragged(layout, span)
+    if decimal == ",":  # pandas leaves a column's numbers as text if there is one word among them
+        for column in (column for column in columns if column.dtype == object):
+            column[:] = [x.replace(",", ".") if _DECIMAL_COMMA.fullmatch(str(x)) else x for x in column]
+    return columns
+
+
+def _trimmed(frame: pd.DataFrame, text: _Text, layout: Layout, span: int) -> pd.DataFrame:
+    """Without the spare columns, and without rows of bare separators unless those are rows to fill in."""
+    if frame.iloc[:, layout.width :].notna().any(axis=None):
+        text.refuse_ragged(layout, span)
+    frame = frame.iloc[:, : layout.width]
+    if not text.gaps and frame.iloc[:, -1].isna().any():
+        frame = frame.dropna(how="all")
+    return frame
+
+
+def _refuse_repeated_header(table: Table) -> None:
+    """Files that were joined end to end would otherwise gain their column names as categories."""
+    if table.names and table.width > 1 and all(map(table.is_text, range(table.width))):
+        repeats = (table.values[0] == table.names[0]) & (table.values[-1] == table.names[-1])
+        if repeats.any():
+            raise table.error(f"{table.locate(int(repeats.argmax()))} repeats the header")
 
 
 def read_text(file: File, reading: Reading, wanted: Wanted, gaps: bool) -> Table:
-    with file.text() as stream:
-        sample = "".join(stream.readlines(1 << 14))
-    dialect = Detector().detect(sample, delimiters=list(DELIMITERS))
-    delimiter = dialect.delimiter or ","
-    first = sample.split("\n")[0].split(delimiter)
-    header = sum(cells.number(cell) is None for cell in first) > len(first) / 2
-    with file.text() as stream:
-        frame = pd.read_csv(
-            stream, sep=r"\s+" if delimiter == " " else delimiter, header=None, skiprows=int(header)
-        )
-    frame = frame.dropna(axis=1, how="all")
-    names = first[: frame.shape[1]] if header else None
-    return oriented(Table(file.name, gather([frame]), names, ".csv", delimiter), reading, wanted)
+    text = _Text(file, _sniff(file), gaps)
+    records = text.head()
+    layout = find_layout(file.name, records, reading.header, wanted.schema, gaps) if records else None
+    if layout is None or not layout.rows:
+        raise GpuboltzError(f"{file.name} holds no rows of data")
+    if layout.skipped:
+        lines = listed([str(record.before + 1) for record in layout.skipped])
+        log.info("%s: skipping line %s: a title or a comment", file.name, lines)
+
+    def locate(row: int) -> str:
+        return f"line {next(islice(text.records(layout.rows[0].before), row, None)).before + 1}"
+
+    if layout.width == 1 and all(re.fullmatch("[01]{4,}", record.cells[0].strip()) for record in layout.rows):
+        return _bit_strings(text, layout)
+    columns = _read_columns(text, layout)
+    if gaps and layout.names is None and not wanted.fits(len(columns)) and _is_empty(columns[-1]).all():
+        columns.pop()  # a trailing separator
+    suffix = {"\t": ".tsv", " ": ".txt"}.get(text.delimiter, ".csv")
+    table = Table(file.name, columns, layout.names, suffix, text.delimiter, locate=locate)
+    _refuse_repeated_header(table)
+    return oriented(table, reading, wanted)
+
+
+def _bit_strings(text: _Text, layout: Layout) -> Table:
+    """Rows like 0110, with no separator, which would otherwise be read as one large number each."""
+    width, bits = len(layout.rows[0].cells[0].strip()), bytearray()
+    for record in text.records(layout.rows[0].before):
+        row = "".join(record.cells).strip()
+        if len(row) != width or row.strip("01"):
+            raise GpuboltzError(
+                f"{text.file.name}, line {record.before + 1}: it is not a string of {width} bits"
+            )
+        bits += row.encode()
+    values = np.frombuffer(bits, np.uint8).reshape(-1, width) - ord("0")
+    return Table(text.file.name, values, suffix=".txt", delimiter=" ")

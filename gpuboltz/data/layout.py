@@ -1,0 +1,176 @@
+"""Where the data starts in the first rows of a text table, and which row names its columns."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+from itertools import pairwise
+
+from gpuboltz.data import cells
+from gpuboltz.data.schema import Schema
+from gpuboltz.errors import GpuboltzError
+
+_JUDGED_COLUMNS = 200  # enough to tell a header from data
+_SURELY_HEADER, _SURELY_DATA = 0.75, 0.3  # shares of a row's cells that are unlike those below them
+
+
+@dataclass(frozen=True)
+class Record:
+    """One row of a text file."""
+
+    before: int  # how many lines precede it
+    cells: list[str]
+
+    @property
+    def filled(self) -> int:
+        """Its length without empty cells at the end."""
+        return next((i for i in range(len(self.cells), 0, -1) if self.cells[i - 1].strip()), 0)
+
+    @property
+    def is_comment(self) -> bool:
+        return self.cells[0].startswith(("#", "%"))
+
+
+@dataclass(frozen=True)
+class Layout:
+    names: list[str] | None
+    rows: list[Record]  # the first rows of data
+    skipped: list[Record]  # titles and comments
+    width: int
+
+
+def _is_word(cell: str) -> bool:
+    return cells.number(cell.replace(",", ".")) is None
+
+
+def _commonest(counts: list[int]) -> int:
+    return max(Counter(counts).items(), key=lambda item: item[::-1])[0]
+
+
+class _Head:
+    """The first records of a file, of which the later half are taken to be typical data."""
+
+    def __init__(self, records: list[Record], gaps: bool) -> None:
+        self.records, self.gaps = records, gaps
+        self.body = records[len(records) // 2 :]
+        self.length = _commonest([len(record.cells) for record in self.body])
+        self.filled = _commonest([record.filled for record in self.body])
+        self.numeric = [self._is_numeric(c) for c in range(min(self.length, _JUDGED_COLUMNS))]
+
+    def _below(self, column: int, records: list[Record]) -> list[str]:
+        return [text for record in records for cell in record.cells[column : column + 1] if (text := cell.strip())]
+
+    def _is_numeric(self, column: int) -> bool:
+        words = [_is_word(cell) for cell in self._below(column, self.body[-20:])]
+        return 2 * sum(words) < len(words)
+
+    def is_comment(self, record: Record) -> bool:
+        return record.is_comment and not all(other.is_comment for other in self.body)
+
+    def is_full(self, record: Record) -> bool:
+        """Whether a record has the shape of the table's rows."""
+        if self.gaps:
+            return len(record.cells) == self.length or record.filled == self.length
+        in_use = sum(bool(cell.strip()) for cell in record.cells)
+        return self.filled <= len(record.cells) and record.filled <= self.length and 2 * in_use > self.filled
+
+    def strangeness(self, row: list[str], index: int) -> float:
+        """The share of a row's cells that are words above numbers, or symbols that never recur below."""
+        strange = []
+        for column, (cell, numeric) in enumerate(zip(row, self.numeric, strict=False)):
+            if cell.strip() and numeric:
+                strange.append(_is_word(cell))
+            elif cell.strip():
+                below = self._below(column, self.records[index + 1 :])
+                if len(set(below)) < 0.7 * len(below):
+                    strange.append(cell.strip() not in below)
+        return sum(strange) / len(strange) if strange else math.nan
+
+    def numbers_columns(self, row: list[str], index: int) -> bool:
+        """Whether a row of numbers is a header: 0, 1, 2 as pandas writes it, or years or positions."""
+        columns = [c for c, cell in enumerate(row[: len(self.numeric)]) if self.numeric[c] and not _is_word(cell)]
+        tops = {c: value for c in columns if math.isfinite(value := cells.number(row[c]) or 0.0) and row[c].strip()}
+        values = list(tops.values())
+        if len(values) < 3 or any(a >= b for a, b in pairwise(values)) or any(value % 1 for value in values):
+            return False
+        below = {c: [cells.number(x) or 0.0 for x in self._below(c, self.records[index + 1 :])] for c in tops}
+        outside = sum(bool(xs) and not min(xs) <= tops[c] <= max(xs) for c, xs in below.items())
+        if values[0] in (0, 1) and values[-1] - values[0] == len(values) - 1:
+            return len(values) > 5 or outside > 0 or any(x % 1 for xs in below.values() for x in xs)
+        everything = [x for xs in below.values() for x in xs]
+        return len(self.records) > 5 and values[0] > max(everything, default=math.inf)
+
+    def as_header(self, record: Record) -> list[str] | None:
+        """A record's cells lined up with the columns, or None if they do not line up."""
+        row = list(record.cells)
+        if self.is_comment(record):  # as NumPy writes a header
+            row = [row[0].lstrip("#% "), *row[1:]]
+            row = row[1:] if not row[0] and len(row) > self.filled else row
+        if len(row) == self.length - 1 == self.filled - 1:  # R leaves the row names unnamed
+            first = self._below(0, self.body)
+            if len(set(first)) == len(first) and all(_is_word(x) or x.isdigit() for x in first):
+                row = ["", *row]
+        return row if self.is_full(Record(record.before, row)) else None
+
+
+def _known_header(records: list[Record], schema: Schema | None) -> int | None:
+    """The record that has the model's column names, if one does."""
+    if schema is None or schema.columns is None:
+        return None
+    symbols = {cells.folded(symbol) for alphabet in set(schema.alphabets) for symbol in alphabet}
+    names = {cells.folded(name) for name in schema.columns if _is_word(name)} - symbols
+    matches = [sum(cells.folded(cell.lstrip("#")) in names for cell in record.cells) for record in records[:30]]
+    return matches.index(max(matches)) if max(matches) else None
+
+
+def _find_header(name: str, head: _Head, first: int, header: bool | None, schema: Schema | None) -> int | None:
+    """``first`` is the first record with the shape of a row. The header is that one or just above it."""
+    row = head.records[first].cells
+    strangeness = head.strangeness(row, first)
+    if header or strangeness >= _SURELY_HEADER or head.numbers_columns(row, first):
+        return first
+    above = head.as_header(head.records[first - 1]) if first else None
+    if above and head.strangeness(above, first - 1) >= _SURELY_HEADER:
+        return first - 1
+    if strangeness <= _SURELY_DATA or not any(map(_is_word, row)):
+        return None
+    if schema is not None and (schema.alphabets or math.isnan(strangeness)):
+        return None  # it would have had the model's names
+    line = head.records[first].before + 1
+    raise GpuboltzError(f"{name}: line {line} may be column names or data: pass --header or --no-header")
+
+
+def find_layout(name: str, records: list[Record], header: bool | None, schema: Schema | None, gaps: bool) -> Layout:
+    """``records`` are the first rows of a file that are not blank."""
+    head = _Head(records, gaps)
+    shaped = (i for i, record in enumerate(records) if head.is_full(record) and not head.is_comment(record))
+    first = next(shaped, 0)
+    at = None if header is False else _known_header(records, schema)
+    if at is None and header is not False:
+        at = _find_header(name, head, first, header, schema)
+    if at is None:
+        start = next((i for i in range(first) if not _is_title(head, i)), first)
+        return Layout(None, records[start:], records[:start], head.length if gaps else head.filled)
+    start = at + 1
+    while any(head.numeric) and start < len(records) - 1 and _is_second_header(head, start):
+        start += 1
+    # Of several rows of words, such as groups, names and units, the names differ the most.
+    at = max(range(at, start), key=lambda i: len(set(records[i].cells) - {""}))
+    row = head.as_header(records[at]) or records[at].cells
+    width = max(Record(0, row).filled, 0 if start == len(records) else _commonest([r.filled for r in records[start:]]))
+    names = [cells.tidy(cell) for cell in row[:width]] + [""] * (width - len(row))
+    numbered = [text for text in names if text] == list(map(str, range(sum(map(bool, names)))))
+    return Layout(None if numbered and all(names) else names, records[start:], records[:at] + records[at + 1 : start], width)
+
+
+def _is_title(head: _Head, index: int) -> bool:
+    record = head.records[index]
+    is_data = head.strangeness(record.cells, index) <= _SURELY_DATA and 4 * record.filled > head.filled
+    return head.is_comment(record) or (any(map(_is_word, record.cells)) and not is_data)
+
+
+def _is_second_header(head: _Head, index: int) -> bool:
+    row = head.records[index].cells
+    over_numbers = [cell for cell, numeric in zip(row, head.numeric, strict=False) if numeric and cell.strip()]
+    return len(over_numbers) > 1 and all(map(_is_word, over_numbers))
