@@ -9,5 +9,8 @@ class Diverged(GpuboltzError):
     """Training left the range of numbers in which a model means anything."""
 
 
-class Unfinished(Exception):
-    """Training saved its state and stopped before its end. Running it again continues it."""
+class Unfinished(BaseException):
+    """Training saved its state and stopped before its end. Running it again continues it.
+
+    Like the KeyboardInterrupt that it can stand for, it passes through ``except Exception``.
+    """

@@ -118,6 +118,6 @@ class Model:
         return replace(self, layers=layers, weights=[scale * first, *self.weights[1:]], base=base)
 
     def base_layers(self) -> list[Layer]:
-        """The independent units that stand at beta = 0: the base rates under unbiased hidden units."""
-        visible = self.base or self.layers[0]
-        return [visible, *(Layer(Bernoulli(), np.zeros(width)) for width in self.widths[1:])]
+        """The independent units that stand at beta = 0: unbiased, but for the base rates if known."""
+        visible, *hidden = (Layer(layer.units, np.zeros(layer.width)) for layer in self.layers)
+        return [self.base or visible, *hidden]

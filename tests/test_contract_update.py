@@ -56,7 +56,8 @@ def expected_updates(model, rule, offsets, positive, negative, remembers):
             d.append(rate * velocity[n] / (np.sqrt(power[n]) + 1e-8 if rule.adam else 1))
         for i in range(depth):
             theta[i] += d[i]
-        for i in range(depth + 1 if rule.learn_biases else 0):
+        for i in range(depth + 1):
+            d[depth + i] *= rule.learn_biases  # the centring corrections apply all the same
             above = d[i] @ offsets[i + 1] if i < depth else 0
             theta[depth + i] += d[depth + i] - above - (offsets[i - 1] @ d[i - 1] if i else 0)
         if isinstance(model.units, Gaussian):

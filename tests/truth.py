@@ -61,7 +61,7 @@ def energy(model, states, beta=1.0):
     total = sum(own(layer, x) for layer, x in zip(model.layers, states, strict=True))
     for i, weights in enumerate(model.weights):
         total = total - ((states[i] @ weights) * states[i + 1]).sum(axis=1)
-    return beta * total + (1 - beta) * own(model.base or model.layers[0], states[0])
+    return beta * total + (1 - beta) * own(model.base_layers()[0], states[0])
 
 
 def completions(model, fixed):

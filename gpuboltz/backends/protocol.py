@@ -258,8 +258,9 @@ class Backend(ABC):
                   ADAM_POWER_DECAY;  d = rate velocity / (sqrt(power) + ADAM_EPSILON).
                   The schedule's rate already holds Adam's bias correction.
 
-        Then W += dW. If ``learn_biases``, bias_i += d - dW_i o_i+1 - o_i-1 dW_i-1, which takes the step
-        out of centred coordinates. The precision is multiplied by exp(d) and kept in PRECISION_RANGE.
+        Then W += dW, and bias_i += d - dW_i o_i+1 - o_i-1 dW_i-1, which takes the step out of centred
+        coordinates. Without ``learn_biases`` that d is 0, but the two corrections still apply.
+        The precision is multiplied by exp(d) and kept in PRECISION_RANGE.
         Last, each hidden offset moves: o_i += offset_rate (m_i - o_i).
 
         ``reduce`` sums a flat float32 ``Array`` over all ranks, in place; it is called once, on the

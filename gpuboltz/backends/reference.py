@@ -185,13 +185,13 @@ class NumpyBackend(Backend):
                 gradients[i] -= rule.l1 * np.sign(weights)
             gradients[depth + i + 1] += rule.sparsity_cost * (rule.sparsity_target - means[i + 1])
         steps = [_step(optimiser, n, gradient, rate, momentum) for n, gradient in enumerate(gradients)]
+        biases = model.biases
         for i, weights in enumerate(model.weights):
             weights += steps[i]
-            steps[depth + i] -= steps[i] @ offsets[i + 1]
-            steps[depth + i + 1] -= offsets[i] @ steps[i]
-        if rule.learn_biases:
-            for i, bias in enumerate(model.biases):
-                bias += steps[depth + i]
+            biases[i] -= steps[i] @ offsets[i + 1]
+            biases[i + 1] -= offsets[i] @ steps[i]
+        for i, bias in enumerate(biases if rule.learn_biases else []):
+            bias += steps[depth + i]
         if isinstance(model.units, Gaussian):
             np.clip(model.units.precision * np.exp(steps[-1]), *PRECISION_RANGE, out=model.units.precision)
         for offset, mean in zip(offsets[1:], means[1:], strict=True):

@@ -1,0 +1,3 @@
+from gpuboltz.cli import main
+
+main(prog_name="gpuboltz")

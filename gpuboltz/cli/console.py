@@ -1,0 +1,71 @@
+"""How a command talks, and how it ends."""
+
+from __future__ import annotations
+
+import logging
+import sys
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from gpuboltz.errors import GpuboltzError, Unfinished
+from gpuboltz.ranks import Ranks, join_launch
+
+FAILED, UNFINISHED, INTERRUPTED = 1, 75, 130
+LEADER_GRACE = 2  # seconds
+
+
+def plain(text: str) -> str:
+    """One line without control characters, whatever a file or a column was called."""
+    return "".join(c if c.isprintable() else " " if c.isspace() else ascii(c)[1:-1] for c in text)
+
+
+class _Lines(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        warning = "warning: " if record.levelno >= logging.WARNING else ""
+        tqdm.write(warning + plain(record.getMessage()), sys.stderr)  # above the bar, if there is one
+
+
+@contextmanager
+def console(parallel: bool = False) -> Iterator[Ranks]:
+    """Logs to standard error, and turns each failure into one line and an exit status.
+
+    A ``parallel`` command joins the ranks that were launched with it.
+    """
+    log, handler, ranks = logging.getLogger("gpuboltz"), _Lines(), Ranks()
+    level = log.level
+    log.addHandler(handler)
+    try:
+        if parallel:
+            ranks = join_launch()
+        log.setLevel(logging.INFO if ranks.leads else logging.ERROR)
+        yield ranks
+    except Unfinished as stop:  # which all ranks raise together
+        log.info("%s", stop)
+        sys.exit(UNFINISHED)
+    except KeyboardInterrupt:
+        _fail(ranks, "interrupted", INTERRUPTED)
+    except MemoryError as error:
+        _fail(ranks, f"out of memory: {error}".removesuffix(": "), FAILED)
+    except (GpuboltzError, OSError) as error:
+        _fail(ranks, str(error), FAILED)
+    except Exception:
+        if ranks.size > 1:
+            traceback.print_exc()
+            ranks.abort(FAILED)
+        raise
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
+
+
+def _fail(ranks: Ranks, message: str, status: int) -> None:
+    if not ranks.leads:
+        time.sleep(LEADER_GRACE)  # if all ranks met the same fault, the leader says it once and ends this one
+        message = f"rank {ranks.rank}: {message}"
+    print(f"Error: {plain(message)}", file=sys.stderr, flush=True)
+    ranks.abort(status)
+    sys.exit(status)

@@ -1,0 +1,59 @@
+"""A checkpoint: a model file that also holds all that resuming needs."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gpuboltz.model import Model
+from gpuboltz.runs.store import read_arrays, read_model, reading, write_arrays, write_model, writing
+from gpuboltz.training.progress import Progress
+from gpuboltz.training.update import Learning
+
+MEMORY = ("offsets", "velocity", "power", "chains")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    model: Model  # as other commands see the file
+    progress: Progress
+    identity: dict[str, Any]
+    finished: bool = False
+
+    def save(self, path: Path) -> None:
+        progress = self.progress
+        with writing(path) as file:
+            write_model(file, self.model)
+            group = file.create_group("checkpoint")
+            group.attrs.update(step=progress.step, seconds=progress.seconds, finished=self.finished)
+            group.attrs.update(identity=json.dumps(self.identity), history=json.dumps(progress.history))
+            write_model(group.create_group("learning"), progress.learning.model)
+            for name in MEMORY:
+                write_arrays(group, name, getattr(progress.learning, name))
+            write_arrays(group, "means", progress.means)
+            rbms = group.create_group("rbms")
+            for i, rbm in enumerate(progress.rbms):
+                write_model(rbms.create_group(str(i)), rbm)
+            if progress.best:
+                write_model(group.create_group("best"), progress.best)
+
+    @classmethod
+    def load(cls, path: Path) -> Checkpoint:
+        with reading(path) as file:
+            group = file["checkpoint"]
+            progress = Progress(
+                Learning(
+                    read_model(group["learning"]), **{name: read_arrays(group, name) for name in MEMORY}
+                ),
+                step=int(group.attrs["step"]),
+                rbms=[read_model(group[f"rbms/{i}"]) for i in range(len(group["rbms"]))],
+                means=read_arrays(group, "means"),
+                best=read_model(group["best"]) if "best" in group else None,
+                history=json.loads(group.attrs["history"]),
+                seconds=float(group.attrs["seconds"]),
+            )
+            return cls(
+                read_model(file), progress, json.loads(group.attrs["identity"]), bool(group.attrs["finished"])
+            )

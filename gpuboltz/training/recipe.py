@@ -1,0 +1,133 @@
+"""Settings with nothing left open: what the user did not say follows from the size of the data."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import asdict, dataclass
+
+import numpy as np
+
+from gpuboltz.backends.protocol import ADAM_POWER_DECAY, Binarisation, Rule
+from gpuboltz.errors import GpuboltzError
+from gpuboltz.training.settings import Settings
+from gpuboltz.units import Gaussian, Units
+
+OFFSET_RATE = 0.01
+MAX_UPDATES = 2**32 - 1  # steps key the random numbers as 32 bits
+ROWS, COLUMNS = 60_000, 784  # the rules below scale a recipe measured at this size, MNIST's
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The fields of ``Settings``, which explains them."""
+
+    hidden: tuple[int, ...]
+    k: int
+    method: str
+    epochs: int
+    batch_size: int
+    chains: int
+    rungs: int
+    lr: float
+    lr_schedule: str
+    optimiser: str
+    momentum: float
+    final_momentum: float
+    momentum_epochs: int
+    weight_decay: float
+    l1: float
+    sparsity_target: float | None
+    sparsity_cost: float
+    init_spread: float
+    init_bias: float | None
+    centring: bool
+    bias: bool
+    binarise: Binarisation
+    pretrain_epochs: int
+    mean_field_passes: int
+    holdout: float
+    result: str
+    report_every: int
+    seed: int
+
+    @property
+    def rule(self) -> Rule:
+        return Rule(
+            self.batch_size,
+            self.chains,
+            adam=self.optimiser == "adam",
+            l1=self.l1,
+            l2=self.weight_decay,
+            sparsity_target=self.sparsity_target or 0.0,
+            sparsity_cost=0.0 if self.sparsity_target is None else self.sparsity_cost,
+            offset_rate=OFFSET_RATE if self.centring else 0.0,
+            learn_biases=self.bias,
+        )
+
+    def schedule(self, steps: range, steps_per_epoch: int) -> np.ndarray:
+        """The rate and the momentum of each step, float32 (steps, 2)."""
+        step = np.arange(steps.start, steps.stop)
+        done = step / (self.epochs * steps_per_epoch)
+        fall = {"linear": 1 - done, "cosine": (1 + np.cos(np.pi * done)) / 2, "constant": np.ones(len(step))}
+        rate = self.lr * fall[self.lr_schedule]
+        ramp = [0, self.momentum_epochs * steps_per_epoch]
+        momentum = np.interp(step, ramp, [self.momentum, self.final_momentum])
+        if self.optimiser == "adam":
+            rate *= np.sqrt(1 - ADAM_POWER_DECAY ** (step + 1)) / (1 - momentum ** (step + 1))
+        with np.errstate(over="ignore"):  # an absurd rate is reported as divergence
+            return np.stack([rate, momentum], axis=1).astype(np.float32)
+
+
+def default_holdout(rows: int) -> float:
+    """A tenth, until there are enough rows to judge by."""
+    return min(0.1, _rounded(2000 / rows))
+
+
+def choose(settings: Settings, units: Units, rows: float, columns: int, steps_per_epoch: int) -> Recipe:
+    """``rows`` is the number of observations. ``settings.holdout`` has been settled already."""
+    values = asdict(settings)
+
+    def default(name: str, value: object) -> None:
+        if values[name] is None:
+            values[name] = value
+
+    length, breadth = rows / ROWS, columns / COLUMNS
+    default("hidden", (max(2, round(_rounded(500 * min(length, 4) ** 0.3 * breadth**0.5))),))
+    deep = len(values["hidden"]) > 1
+    updates = (
+        18_000 * length**0.1 * min(1, 64 / settings.batch_size) ** 0.5 * max(1, 64 / settings.batch_size)
+    )
+    default("epochs", max(1, round(updates / steps_per_epoch)))
+    default("pretrain_epochs", max(1, round(updates / steps_per_epoch)) if deep else 0)
+    default("report_every", 1 if settings.epochs is not None else math.ceil(500 / steps_per_epoch))
+    default("chains", settings.batch_size)
+    default("optimiser", "adam" if isinstance(units, Gaussian) else "sgd")
+    adam = values["optimiser"] == "adam"
+    default("momentum", 0.9 if adam else 0.0)
+    default("final_momentum", values["momentum"])
+    rate = 0.3 * min(length, 1) ** 0.3 * min(1, settings.batch_size / 64)
+    default(
+        "lr", _rounded(rate / 30 if adam else rate * (1 - max(values["momentum"], values["final_momentum"])))
+    )
+    default("weight_decay", _rounded(2 / rows))
+    default("centring", settings.bias)
+    return _consistent(Recipe(**values), steps_per_epoch)
+
+
+def _consistent(recipe: Recipe, steps_per_epoch: int) -> Recipe:
+    if not recipe.bias and (recipe.centring or recipe.init_bias or recipe.sparsity_target is not None):
+        raise GpuboltzError(
+            "--no-bias rules out --centring, --init-bias and --sparsity-target, which need biases"
+        )
+    if recipe.pretrain_epochs and len(recipe.hidden) == 1:
+        raise GpuboltzError("--pretrain-epochs is for DBMs: give two or more widths, as in --hidden 500,1000")
+    if not recipe.epochs and not recipe.pretrain_epochs:
+        raise GpuboltzError("--epochs 0 leaves nothing to train; it is for a DBM that is only pretrained")
+    if max(recipe.epochs, recipe.pretrain_epochs) * steps_per_epoch > MAX_UPDATES:
+        raise GpuboltzError(f"that many epochs pass the limit of {MAX_UPDATES:,} updates")
+    return recipe
+
+
+def _rounded(value: float) -> float:
+    """To two significant digits, so that a printed choice can be typed back in."""
+    return float(f"{value:.2g}")
