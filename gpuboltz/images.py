@@ -16,6 +16,7 @@ from gpuboltz.data.schema import Schema
 from gpuboltz.errors import GpuboltzError
 
 MOST_PIXELS = 64_000_000  # in one picture; viewers give up not far above this
+_MOST_SAMPLES = 65_000  # a heat map has a line for each, and many viewers take no more
 _GOOD_SIDE = 720  # small pictures are enlarged toward this
 _PREVIEW_SIDE = 2048  # a heat map of filters is reduced to this
 _GAUSSIAN_RANGE = 3.0  # standard deviations from the middle of the colour scale to its end
@@ -82,14 +83,17 @@ def _grid(tiles: np.ndarray) -> Image.Image:
 
 def _heat_map(rows: np.ndarray, colours: np.ndarray) -> Image.Image:
     """A line per row and a column per site."""
-    across, down = min(48, math.ceil(_GOOD_SIDE / rows.shape[1])), min(24, _GOOD_SIDE // len(rows))
+    across, down = (
+        min(48, math.ceil(_GOOD_SIDE / rows.shape[1])),
+        min(24, _GOOD_SIDE // len(rows), _PREVIEW_SIDE**2 // rows.size),
+    )
     image = _enlarged(rows, across if len(rows) <= 10 * _GOOD_SIDE else 1, down)
     image.putpalette(colours.tobytes())
     return image
 
 
 def refuse_oversize(count: int, schema: Schema) -> None:
-    most = max(1, MOST_PIXELS // schema.sites)
+    most = max(1, min(MOST_PIXELS // schema.sites, _MOST_SAMPLES))
     if not 0 < count <= most:
         raise GpuboltzError(
             f"one picture holds 1 to {most:,} of these samples, not {count:,}: write .npy instead"

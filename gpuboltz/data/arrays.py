@@ -6,84 +6,21 @@ import logging
 import math
 import re
 import zipfile
-from dataclasses import dataclass
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
 from gpuboltz.data import table
-from gpuboltz.data.schema import Schema
 from gpuboltz.data.streams import File
-from gpuboltz.data.table import Stored, Table, listed
+from gpuboltz.data.table import Shape, Stored, Table, by
+from gpuboltz.data.wanted import Wanted
 from gpuboltz.errors import GpuboltzError
 
 log = logging.getLogger("gpuboltz")
 
-Shape = tuple[int, ...]
-_LABEL_NAME = re.compile(r"label|target|class|(^|[/_])y($|_)", re.IGNORECASE)
 _MATLAB_NUMBERS = re.compile(r"double|single|logical|sparse|u?int\d+")
-
-
-@dataclass(frozen=True)
-class Wanted:
-    """Which array of a file to take, and which way round."""
-
-    key: str | None
-    transpose: bool | None
-    schema: Schema | None
-    split: str
-
-    def fits(self, width: int) -> bool:
-        schema = self.schema
-        return schema is not None and width in (schema.sites, schema.sites + len(schema.left_out))
-
-    def choose(self, name: str, shapes: dict[str, Shape]) -> str:
-        choices = listed([f"{key} ({_by(shape)})" for key, shape in shapes.items()], 10) or "no numeric array"
-        if self.key is not None:
-            if self.key.strip("/") not in shapes:
-                raise GpuboltzError(f"{name} has no array {self.key!r} for --key: it holds {choices}")
-            return self.key.strip("/")
-        keys = list(shapes)
-        for is_likely in (
-            lambda key: sum(side > 1 for side in shapes[key]) > 1,
-            lambda key: not _LABEL_NAME.search(key),
-            lambda key: self.split in key.lower(),
-        ):
-            keys = list(filter(is_likely, keys)) or keys
-        if len(keys) != 1:
-            raise GpuboltzError(f"{name} holds {choices}" + (": choose one with --key" if keys else ""))
-        if len(shapes) > 1:
-            log.info("%s: reading %s of its %d arrays; --key chooses another", name, keys[0], len(shapes))
-        return keys[0]
-
-    def turns(self, name: str, shape: Shape, matlab: bool = False) -> bool:
-        """Whether the samples lie along the last axis."""
-        if self.transpose is not None or len(shape) < 2:
-            return bool(self.transpose)
-        if self.schema is not None:
-            usual = matlab or self.schema.transposed
-            turn = usual and self.fits(math.prod(shape[:-1]))
-            turn = turn and (
-                not self.fits(math.prod(shape[1:])) or shape[0] == shape[-1] and self.schema.transposed
-            )
-        else:  # MATLAB's habit is a sample per column, or per page of a stack
-            turn = matlab and (
-                shape[1] >= 10 * shape[0] if len(shape) == 2 else shape[0] == shape[1] != shape[-1]
-            )
-        if turn:
-            log.info(
-                "%s: it is %s, so taking %d samples; --no-transpose takes %d",
-                name,
-                _by(shape),
-                shape[-1],
-                shape[0],
-            )
-        return turn
-
-
-def _by(shape: Shape) -> str:
-    return " x ".join(map(str, shape)) or "a scalar"
 
 
 def _axes(dimensions: int, turn: bool) -> list[int]:
@@ -96,6 +33,15 @@ def _numeric_table(name: str, values: Any, turned: bool) -> Table:
     return Table(name, values, transposed=turned)
 
 
+def _is_one_hot(array: np.ndarray) -> bool:
+    if array.ndim != 3 or array.dtype.kind not in "biuf" or not array.size or array.shape[2] < 2:
+        return False
+    parts = (array[rows] for rows in table.blocks(len(array), array[0].size))
+    return all(
+        (part.max(axis=2) == 1).all() and (np.count_nonzero(part, axis=2) == 1).all() for part in parts
+    )
+
+
 def array_table(name: str, array: Any, wanted: Wanted, matlab: bool = False) -> Table:
     """The table of a NumPy, CuPy or SciPy sparse array, or of nested lists."""
     if hasattr(array, "get") and type(array).__module__.startswith("cupy"):
@@ -104,7 +50,11 @@ def array_table(name: str, array: Any, wanted: Wanted, matlab: bool = False) -> 
         array = array.astype(np.float64).filled(np.nan)
     sparse = hasattr(array, "tocsr")
     array = array if sparse else np.asarray(array)
-    if array.ndim == 1 and wanted.fits(array.shape[0]) and not wanted.fits(1):
+    if (
+        wanted.schema
+        and wanted.schema.sites > 1
+        and array.shape in ((wanted.schema.sites,), wanted.schema.image_shape)
+    ):
         array = array.reshape(1, -1)
     if array.ndim < 2:
         raise GpuboltzError(f"{name} has shape {array.shape}, but data needs rows and columns")
@@ -112,6 +62,13 @@ def array_table(name: str, array: Any, wanted: Wanted, matlab: bool = False) -> 
     if sparse:
         return _numeric_table(name, (array.T if turn else array).tocsr(), turn)
     array = array.transpose(_axes(array.ndim, turn))
+    if (
+        _is_one_hot(array)
+        and not wanted.fits(math.prod(array.shape[1:]))
+        and wanted.reading.units in (None, "categorical")
+    ):
+        log.info("%s: taking its last axis for one-hot categories; --units bernoulli does not", name)
+        return Table(name, array.argmax(axis=2).astype(np.int16), transposed=turn, categories=True)
     if array.dtype.kind in "USO" and array.ndim == 2:
         cells = array.astype(str) if array.dtype.kind == "S" else array
         return Table(name, list(cells.astype(object).T), transposed=turn)
@@ -132,7 +89,7 @@ def read_npy(file: File, wanted: Wanted) -> Table:
         raise GpuboltzError(f"{file.name} holds pickled objects, which can run code: save plain numbers")
     size = math.prod(shape) * dtype.itemsize
     if not file.compressed and file.path.stat().st_size < offset + size:
-        raise GpuboltzError(f"{file.name} is cut short: its header promises {_by(shape)} values")
+        raise GpuboltzError(f"{file.name} is cut short: its header promises {by(shape)} values")
     if file.compressed or size <= table.RESIDENT_BYTES or len(shape) < 2:
         with file.binary() as stream:
             return array_table(file.name, np.lib.format.read_array(stream, allow_pickle=False), wanted)
@@ -183,15 +140,29 @@ def read_npz(file: File, wanted: Wanted) -> Table:
     return array_table(file.name, array, wanted)
 
 
+def _fields(key: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """The numeric arrays in a MATLAB variable, which may be a struct of structs."""
+    if value.dtype.names and value.size == 1:
+        for field in value.dtype.names:
+            yield from _fields(f"{key}/{field}", value[field].item())
+    elif value.dtype.kind in "biuf":
+        yield key, value
+
+
 def read_mat(file: File, wanted: Wanted) -> Table:
     """MATLAB files before version 7.3."""
     from scipy.io import loadmat, whosmat
 
-    variables = whosmat(file.seekable())
-    key = wanted.choose(
-        file.name, {key: shape for key, shape, kind in variables if _MATLAB_NUMBERS.match(kind)}
+    def variable(key: str) -> Any:
+        return loadmat(file.seekable(), variable_names=[key])[key]
+
+    listing = whosmat(file.seekable())
+    fields = dict(
+        pair for key, _, kind in listing if kind == "struct" for pair in _fields(key, variable(key))
     )
-    return array_table(file.name, loadmat(file.seekable(), variable_names=[key])[key], wanted, matlab=True)
+    shapes = {key: shape for key, shape, kind in listing if _MATLAB_NUMBERS.match(kind)}
+    key = wanted.choose(file.name, shapes | {key: array.shape for key, array in fields.items()})
+    return array_table(file.name, fields[key] if key in fields else variable(key), wanted, matlab=True)
 
 
 def read_hdf5(file: File, wanted: Wanted, matlab: bool) -> Table:

@@ -21,9 +21,10 @@ log = logging.getLogger("gpuboltz")
 
 ABSENT = -1  # in `Selection.features`: the file has no column for this site
 _SAMPLE_ROWS = 1000  # enough to tell what a column is for
-_INDEX_NAME = re.compile(r"|unnamed: \d+|(.*[ _.])?(id|idx|index)|row|no\.?|#", re.IGNORECASE)
+_INDEX_NAME = re.compile(r"|unnamed: \d+|(.*[ _.])?(id|idx)|index|row|no\.?|#", re.IGNORECASE)
 _LABEL_NAME = re.compile(r"(.*[ _.])?(labels?|class|target)", re.IGNORECASE)
-_DECORATED_NUMBER = re.compile(r"[-+$€£]?\d+([.,'’\s]\d+)*(\s?[%€]|\s[^\W\d]{1,3})?")  # 1,234 or 5% or 3 kg
+# Such as 1,234 or 5% or 3 kg or (2): meant as a number, so it must not pass for a label.
+_DECORATED_NUMBER = re.compile(r"[-+($€£]*\d+([.,'’\s]\d{3})*([.,]\d+)?([-)]|\s?[%€]|\s[^\W\d]{1,3})?")
 _COUNT_NAME = re.compile(r"n|counts?|freq|frequency|multiplicity|occurrences", re.IGNORECASE)
 
 
@@ -102,14 +103,19 @@ def _is_identifier(table: Table, column: int) -> bool:
     different = len(set(cells.distinct(sample)[0]))
     if _named(table, column, _INDEX_NAME):
         return different > min(20, len(sample) - 1)
-    return different > max(20, 0.9 * len(sample)) or different > max(64, 0.4 * len(sample))
+    return different == len(sample) >= 8 or different > min(
+        max(20, 0.9 * len(sample)), max(64, 0.4 * len(sample))
+    )
 
 
 def _is_index(table: Table, profile: Profile, column: int) -> bool:
     """Whether a column of numbers counts the rows off."""
     rows = len(table)
-    if table.is_text(column) or not profile.whole[column] or profile.missing[column]:
+    if table.is_text(column) or profile.missing[column]:
         return False
+    if not profile.whole[column]:  # a clock
+        steps = np.diff(table.values[column][:_SAMPLE_ROWS]) if table.by_column and rows >= 12 else [0]
+        return bool(0 < 0.99 * np.max(steps) < np.min(steps))
     span = profile.high[column] - profile.low[column]
     if _named(table, column, _INDEX_NAME) and profile.high[column] > 1 and span >= min(rows - 1, 20):
         return True
@@ -134,7 +140,7 @@ def select(table: Table, reading: Reading) -> Selection:
     profile = Profile.of(table)
     if (
         len(table.row_shape) == 1
-        and not table.letters
+        and not table.categories
         and math.prod(reading.image_shape or ()) != len(columns)
     ):
         # In a wide array only the ends can be bookkeeping, and looking further would be slow.
@@ -142,6 +148,8 @@ def select(table: Table, reading: Reading) -> Selection:
             c for c in (columns if table.by_column else {*columns[:3], *columns[-2:]}) if c not in keep
         ]
         indices = [c for c in suspects if _is_index(table, profile, c)]
+        if len(indices) > 3 or 2 * len(indices) > len(columns):  # then it is the data that rises steadily
+            indices = []
         columns = _leave_out(table, columns, indices, "an index of the rows (--keep makes it a feature)")
         if not any(map(table.is_text, columns)):
             suspects = [c for c in suspects if c not in indices and profile.whole[c]]

@@ -15,7 +15,7 @@ from gpuboltz.data.inference import infer_schema
 from gpuboltz.data.reading import Reading
 from gpuboltz.data.schema import Schema
 from gpuboltz.data.sources import read_table
-from gpuboltz.data.table import Rows, Table, blocks
+from gpuboltz.data.table import Rows, Table, blocks, by
 from gpuboltz.errors import GpuboltzError
 
 
@@ -106,7 +106,7 @@ class Dataset:
         if schema.kind == "gaussian":
             parts.append("standardised")
         if schema.image_shape:
-            parts.append(f"{' x '.join(map(str, schema.image_shape))} images")
+            parts.append(f"{by(schema.image_shape)} images")
         if self.grey:
             parts.append(
                 "grey levels read as probabilities" if self.dtype == np.uint8 else "read as probabilities"

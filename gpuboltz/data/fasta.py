@@ -49,4 +49,4 @@ def read_fasta(file: File) -> Table:
         row, site = divmod(letters.index(strays[:1]), usual)
         raise GpuboltzError(f"{file.name}: {locate(row)} has {sequences[row][site]!r} at site {site + 1}")
     values = np.frombuffer(letters, np.uint8).reshape(len(sequences), usual)
-    return Table(file.name, values, suffix=".fasta", letters=True, locate=locate)
+    return Table(file.name, values, suffix=".fasta", letters=True, categories=True, locate=locate)

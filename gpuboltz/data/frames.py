@@ -10,10 +10,9 @@ import numpy as np
 import pandas as pd
 
 from gpuboltz.data import cells
-from gpuboltz.data.arrays import Wanted
 from gpuboltz.data.columns import find_columns, holds_words
-from gpuboltz.data.reading import Reading
 from gpuboltz.data.table import Table, listed
+from gpuboltz.data.wanted import Wanted
 
 log = logging.getLogger("gpuboltz")
 
@@ -34,7 +33,7 @@ def _columns(frame: pd.DataFrame) -> dict[int, np.ndarray]:
         for byte, fits in ((np.int8, (low >= -128) & (high < 128)), (np.uint8, (low >= 0) & (high < 256))):
             fits &= ~exact
             if block.dtype.kind == "f":
-                fits &= (block[:, :16] % 1 == 0).all(axis=1)
+                fits &= (np.floor(block[:, :16]) == block[:, :16]).all(axis=1)  # spares most of the next
                 fits[fits] = (np.floor(block[fits]) == block[fits]).all(axis=1)
             narrow = (block if fits.all() else block[fits]).astype(byte)
             columns.update(zip(positions[fits].tolist(), narrow, strict=True))
@@ -50,7 +49,7 @@ def gather(frames: Iterable[pd.DataFrame]) -> list[np.ndarray]:
     return [np.concatenate([chunk.pop(column) for chunk in chunks]) for column in range(width)]
 
 
-def oriented(table: Table, reading: Reading, wanted: Wanted) -> Table:
+def oriented(table: Table, wanted: Wanted) -> Table:
     """The table with a sample per row. Turning it makes a column of labels the header."""
     if not table.values or not wanted.turns(table.name, (len(table), table.width)):
         return table
@@ -61,7 +60,7 @@ def oriented(table: Table, reading: Reading, wanted: Wanted) -> Table:
     names = [cells.symbol(name) for name in table.values[labels[0]]] if labels else None
     gone = {
         *labels,
-        *find_columns(table, [name for name in reading.drop if name in (table.names or ())], "--drop"),
+        *find_columns(table, [name for name in wanted.reading.drop if name in (table.names or ())], "--drop"),
     }
     if gone:
         log.info("%s: not samples: %s", table.name, listed([table.label(column) for column in sorted(gone)]))
@@ -76,7 +75,7 @@ def oriented(table: Table, reading: Reading, wanted: Wanted) -> Table:
     )
 
 
-def frame_table(name: str, frame: pd.DataFrame, reading: Reading, wanted: Wanted) -> Table:
+def frame_table(name: str, frame: pd.DataFrame, wanted: Wanted) -> Table:
     unnamed = list(frame.columns) == list(range(frame.shape[1]))
     names = None if unnamed else [str(column) for column in frame.columns]
-    return oriented(Table(name, gather([frame]), names, suffix=".csv"), reading, wanted)
+    return oriented(Table(name, gather([frame]), names, suffix=".csv"), wanted)

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from gpuboltz.data.streams import File
+from gpuboltz.data.table import by
 from gpuboltz.errors import GpuboltzError
 
 _DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
@@ -28,9 +29,7 @@ def read_idx(file: File) -> np.ndarray:
             content += piece
     if len(content) != size:
         problem = "is cut short" if len(content) < size else "runs past its end"
-        raise GpuboltzError(
-            f"{file.name} {problem}: its header promises {' x '.join(map(str, shape))} values"
-        )
+        raise GpuboltzError(f"{file.name} {problem}: its header promises {by(shape)} values")
     return np.frombuffer(content, dtype).reshape(shape)
 
 

@@ -61,7 +61,7 @@ def are_pixels(table: Table, selection: Selection, reading: Reading) -> bool:
     """Whether the features are grey levels from 0 to 255, by more evidence than their range."""
     features, profile = selection.features, selection.profile
     high = profile.high[features].max()
-    if table.letters or high <= 1 or not profile.bytes[features].all():
+    if table.categories or high <= 1 or not profile.bytes[features].all():
         return False
     if table.pixels:
         return True
@@ -73,10 +73,14 @@ def are_pixels(table: Table, selection: Selection, reading: Reading) -> bool:
 
 def _kind(table: Table, selection: Selection, pixels: bool) -> str:
     features, profile = selection.features, selection.profile
-    if table.letters or any(map(table.is_text, features)):
+    if table.categories or any(map(table.is_text, features)):
         _refuse_measurements(table, selection)
         return "categorical"
     if pixels or profile.within(0, 1)[features].all():
+        grey = features[~profile.whole[features]]
+        if 0 < len(grey) <= min(3, len(features) // 3):
+            labels = listed([table.label(column) for column in grey])
+            log.info("%s: the fractions in %s are features too; see --drop and --weights", table.name, labels)
         return "bernoulli"
     if profile.spin[features].all():
         return "spin"
@@ -100,7 +104,7 @@ def _refuse_measurements(table: Table, selection: Selection) -> None:
     profile = selection.profile
     many = ~profile.whole | (profile.high - profile.low > FEW_LEVELS)
     for column in selection.features[many[selection.features]]:
-        if not table.letters and len(np.unique(table.column(column))) > min(FEW_LEVELS, len(table) // 2):
+        if not table.categories and len(np.unique(table.column(column))) > min(FEW_LEVELS, len(table) // 2):
             raise table.error(
                 f"{table.label(column)} holds measurements or counts among columns of text; pass --drop or "
                 f"--weights {column + 1}, --units gaussian for the numbers alone, or --units categorical"
@@ -133,7 +137,7 @@ def _image_shape(table: Table, sites: int, reading: Reading, pixels: bool) -> tu
     if is_image_shape(table.row_shape) and table.width == sites:
         return table.row_shape
     side = _side(sites)
-    if side and (pixels or ((side, side) == MNIST_SHAPE and not table.letters and not table.names)):
+    if side and (pixels or ((side, side) == MNIST_SHAPE and not table.categories and not table.names)):
         log.info(
             "%s: showing each row as a %d x %d image; --image-shape sets another", table.name, side, side
         )

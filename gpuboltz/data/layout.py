@@ -28,7 +28,7 @@ class Record:
         return next((i for i in range(len(self.cells), 0, -1) if self.cells[i - 1].strip()), 0)
 
     @property
-    def is_comment(self) -> bool:
+    def is_marked(self) -> bool:
         return self.cells[0].startswith(("#", "%"))
 
 
@@ -59,14 +59,20 @@ class _Head:
         self.numeric = [self._is_numeric(c) for c in range(min(self.length, _JUDGED_COLUMNS))]
 
     def _below(self, column: int, records: list[Record]) -> list[str]:
-        return [text for record in records for cell in record.cells[column : column + 1] if (text := cell.strip())]
+        return [
+            text for record in records for cell in record.cells[column : column + 1] if (text := cell.strip())
+        ]
 
     def _is_numeric(self, column: int) -> bool:
         words = [_is_word(cell) for cell in self._below(column, self.body[-20:])]
         return 2 * sum(words) < len(words)
 
     def is_comment(self, record: Record) -> bool:
-        return record.is_comment and not all(other.is_comment for other in self.body)
+        if not record.is_marked or all(other.is_marked for other in self.body):
+            return False
+        # A row of data can start with a spreadsheet's #N/A.
+        is_data = self.is_full(record) and self.strangeness(["", *record.cells[1:]], 0) <= _SURELY_DATA
+        return not is_data or not record.cells[0].strip("#% ")
 
     def is_full(self, record: Record) -> bool:
         """Whether a record has the shape of the table's rows."""
@@ -89,8 +95,14 @@ class _Head:
 
     def numbers_columns(self, row: list[str], index: int) -> bool:
         """Whether a row of numbers is a header: 0, 1, 2 as pandas writes it, or years or positions."""
-        columns = [c for c, cell in enumerate(row[: len(self.numeric)]) if self.numeric[c] and not _is_word(cell)]
-        tops = {c: value for c in columns if math.isfinite(value := cells.number(row[c]) or 0.0) and row[c].strip()}
+        columns = [
+            c for c, cell in enumerate(row[: len(self.numeric)]) if self.numeric[c] and not _is_word(cell)
+        ]
+        tops = {
+            c: value
+            for c in columns
+            if math.isfinite(value := cells.number(row[c]) or 0.0) and row[c].strip()
+        }
         values = list(tops.values())
         if len(values) < 3 or any(a >= b for a, b in pairwise(values)) or any(value % 1 for value in values):
             return False
@@ -120,15 +132,20 @@ def _known_header(records: list[Record], schema: Schema | None) -> int | None:
         return None
     symbols = {cells.folded(symbol) for alphabet in set(schema.alphabets) for symbol in alphabet}
     names = {cells.folded(name) for name in schema.columns if _is_word(name)} - symbols
-    matches = [sum(cells.folded(cell.lstrip("#")) in names for cell in record.cells) for record in records[:30]]
+    matches = [
+        sum(cells.folded(cell.lstrip("#")) in names for cell in record.cells) for record in records[:30]
+    ]
     return matches.index(max(matches)) if max(matches) else None
 
 
-def _find_header(name: str, head: _Head, first: int, header: bool | None, schema: Schema | None) -> int | None:
+def _find_header(
+    name: str, head: _Head, first: int, header: bool | None, schema: Schema | None
+) -> int | None:
     """``first`` is the first record with the shape of a row. The header is that one or just above it."""
     row = head.records[first].cells
     strangeness = head.strangeness(row, first)
-    if header or strangeness >= _SURELY_HEADER or head.numbers_columns(row, first):
+    is_alone = len(head.records) == 1 and schema is None and all(map(_is_word, row))
+    if header or is_alone or strangeness >= _SURELY_HEADER or head.numbers_columns(row, first):
         return first
     above = head.as_header(head.records[first - 1]) if first else None
     if above and head.strangeness(above, first - 1) >= _SURELY_HEADER:
@@ -141,7 +158,9 @@ def _find_header(name: str, head: _Head, first: int, header: bool | None, schema
     raise GpuboltzError(f"{name}: line {line} may be column names or data: pass --header or --no-header")
 
 
-def find_layout(name: str, records: list[Record], header: bool | None, schema: Schema | None, gaps: bool) -> Layout:
+def find_layout(
+    name: str, records: list[Record], header: bool | None, schema: Schema | None, gaps: bool
+) -> Layout:
     """``records`` are the first rows of a file that are not blank."""
     head = _Head(records, gaps)
     shaped = (i for i, record in enumerate(records) if head.is_full(record) and not head.is_comment(record))
@@ -158,10 +177,17 @@ def find_layout(name: str, records: list[Record], header: bool | None, schema: S
     # Of several rows of words, such as groups, names and units, the names differ the most.
     at = max(range(at, start), key=lambda i: len(set(records[i].cells) - {""}))
     row = head.as_header(records[at]) or records[at].cells
-    width = max(Record(0, row).filled, 0 if start == len(records) else _commonest([r.filled for r in records[start:]]))
+    width = max(
+        Record(0, row).filled, 0 if start == len(records) else _commonest([r.filled for r in records[start:]])
+    )
     names = [cells.tidy(cell) for cell in row[:width]] + [""] * (width - len(row))
     numbered = [text for text in names if text] == list(map(str, range(sum(map(bool, names)))))
-    return Layout(None if numbered and all(names) else names, records[start:], records[:at] + records[at + 1 : start], width)
+    return Layout(
+        None if numbered and all(names) else names,
+        records[start:],
+        records[:at] + records[at + 1 : start],
+        width,
+    )
 
 
 def _is_title(head: _Head, index: int) -> bool:
@@ -172,5 +198,7 @@ def _is_title(head: _Head, index: int) -> bool:
 
 def _is_second_header(head: _Head, index: int) -> bool:
     row = head.records[index].cells
-    over_numbers = [cell for cell, numeric in zip(row, head.numeric, strict=False) if numeric and cell.strip()]
+    over_numbers = [
+        cell for cell, numeric in zip(row, head.numeric, strict=False) if numeric and cell.strip()
+    ]
     return len(over_numbers) > 1 and all(map(_is_word, over_numbers))

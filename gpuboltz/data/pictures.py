@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpuboltz.data.reading import Reading
-from gpuboltz.data.schema import Schema
 from gpuboltz.data.streams import is_hidden
 from gpuboltz.data.table import Table, listed
+from gpuboltz.data.wanted import Wanted
 from gpuboltz.errors import GpuboltzError
 
 if TYPE_CHECKING:
@@ -83,7 +82,8 @@ def _pixels(path: Path, size: tuple[int, int] | None, resize: bool, gaps: bool) 
     return np.rint(colour * alpha + 255 * (1 - alpha)).astype(np.uint8)
 
 
-def read_pictures(path: Path, reading: Reading, schema: Schema | None, gaps: bool) -> Table:
+def read_pictures(path: Path, wanted: Wanted) -> Table:
+    reading, schema, gaps = wanted.reading, wanted.schema, wanted.gaps
     paths = _paths(path) if path.is_dir() else [path]
     shape = (schema and schema.image_shape) or reading.image_shape
     channels_first = shape is not None and len(shape) == 3 and shape[2] not in (1, 3)

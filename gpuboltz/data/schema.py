@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
@@ -69,11 +70,9 @@ class Schema:
     def symbols(self) -> np.ndarray:
         """The symbol of each encoded categorical column: numbers if they all are, else text."""
         symbols = np.array([symbol for alphabet in self.alphabets for symbol in alphabet])
-        for number in (np.int64, np.float64):
-            try:
-                return symbols.astype(number)
-            except (ValueError, OverflowError):
-                continue
+        for dtype, spelling in ((np.int64, r"-?[0-9]{1,18}"), (np.float64, r"-?[0-9]{1,15}(\.[0-9]+)?")):
+            if all(re.fullmatch(spelling, symbol) for symbol in np.unique(symbols)):
+                return symbols.astype(dtype)
         return symbols
 
     def decode(self, states: np.ndarray) -> np.ndarray:

@@ -6,12 +6,13 @@ import os
 from pathlib import Path
 from typing import Any
 
-from gpuboltz.data.arrays import Wanted, array_table, read_hdf5, read_mat, read_npy, read_npz
+from gpuboltz.data.arrays import array_table, read_hdf5, read_mat, read_npy, read_npz
 from gpuboltz.data.idx import is_idx, mnist_images, read_idx
 from gpuboltz.data.reading import Reading
 from gpuboltz.data.schema import Schema
 from gpuboltz.data.streams import File
 from gpuboltz.data.table import Table
+from gpuboltz.data.wanted import Wanted
 from gpuboltz.errors import GpuboltzError
 
 _FASTA = (".fasta", ".fa", ".fas", ".faa", ".fna", ".afa", ".mfa", ".a2m", ".a3m")
@@ -25,18 +26,17 @@ _REFUSED = {
 def read_table(
     source: Any, reading: Reading, schema: Schema | None = None, split: str = "train", gaps: bool = False
 ) -> Table:
-    """``gaps`` says that cells may be missing, so that a row of empty cells is still a row."""
-    wanted = Wanted(reading.key, reading.transpose, schema, split)
+    wanted = Wanted(reading, schema, split, gaps)
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the data"
     try:
         if isinstance(source, str) and source == "mnist":
             table = array_table("mnist", mnist_images(split), wanted)
         elif isinstance(source, str | os.PathLike):
-            table = _read_path(Path(source).expanduser(), reading, wanted, gaps)
+            table = _read_path(Path(source).expanduser(), wanted)
         elif hasattr(source, "iloc") and hasattr(source, "columns"):
             from gpuboltz.data.frames import frame_table
 
-            table = frame_table(name, source, reading, wanted)
+            table = frame_table(name, source, wanted)
         else:
             table = array_table(name, source, wanted)
     except GpuboltzError:
@@ -53,14 +53,14 @@ def read_table(
     return table
 
 
-def _read_path(path: Path, reading: Reading, wanted: Wanted, gaps: bool) -> Table:
+def _read_path(path: Path, wanted: Wanted) -> Table:
     from gpuboltz.data.pictures import is_picture, read_pictures
 
     if path.is_dir() or is_picture(path):
-        return read_pictures(path, reading, wanted.schema, gaps)
+        return read_pictures(path, wanted)
     if path.exists() and not path.is_file():
         raise GpuboltzError(f"{path} is a pipe or a device, which can be read only once: save it to a file")
-    file = File.at(path, reading.key)
+    file = File.at(path, wanted.reading.key)
     for suffixes, reason in _REFUSED.items():
         if file.suffix in suffixes:
             raise GpuboltzError(f"{path} {reason}")
@@ -83,4 +83,4 @@ def _read_path(path: Path, reading: Reading, wanted: Wanted, gaps: bool) -> Tabl
         return read_fasta(file)
     from gpuboltz.data.text import read_text
 
-    return read_text(file, reading, wanted, gaps)
+    return read_text(file, wanted)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +14,7 @@ from gpuboltz.errors import GpuboltzError
 BLOCK_CELLS = 1 << 21  # how many values a scan holds at once
 RESIDENT_BYTES = 1 << 28  # an array on disk that is larger stays there
 
+Shape = tuple[int, ...]
 Rows = slice | np.ndarray  # a range of rows, or their sorted indices
 
 
@@ -60,6 +61,7 @@ class Table:
     delimiter: str = ","
     pixels: bool = False  # the format itself says that these are grey levels
     letters: bool = False  # the values are the ASCII codes of an alignment
+    categories: bool = False  # the values are known to be codes of symbols
     transposed: bool = False
     # Names a row in a message. Finding a line may mean reading the file again.
     locate: Callable[[int], str] = field(default=lambda row: f"row {row + 1}")
@@ -136,3 +138,7 @@ def quoted(text: str) -> str:
 
 def listed(items: list[str], most: int = 6) -> str:
     return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")
+
+
+def by(shape: Sequence[int]) -> str:
+    return " x ".join(map(str, shape)) or "a scalar"

@@ -14,13 +14,13 @@ import numpy as np
 import pandas as pd
 from clevercsv import Detector
 
-from gpuboltz.data.arrays import Wanted
+from gpuboltz.data import cells
 from gpuboltz.data.frames import gather, oriented
 from gpuboltz.data.layout import Layout, Record, find_layout
-from gpuboltz.data.reading import Reading
 from gpuboltz.data.schema import DELIMITERS
 from gpuboltz.data.streams import File
 from gpuboltz.data.table import Table, listed
+from gpuboltz.data.wanted import Wanted
 from gpuboltz.errors import GpuboltzError
 
 log = logging.getLogger("gpuboltz")
@@ -39,7 +39,7 @@ def _sniff(file: File) -> str:
         for line in stream:
             if "\0" in line:
                 raise GpuboltzError(f"{file.name} has NUL bytes, so it is not text, nor another known format")
-            if line.strip() and not (line.startswith("#") and size < _SNIFFED_CHARACTERS):
+            if line.strip(" \n") and not (line.startswith("#") and size < _SNIFFED_CHARACTERS):
                 sample.append(re.sub(" +", " ", line[:_SNIFFED_CHARACTERS].strip(" \n")))  # padding is noise
             size += len(line)
             if size > _SNIFFED_CHARACTERS and len(sample) >= 6:
@@ -59,12 +59,15 @@ class _Text:
     def records(self, skip: int = 0) -> Iterator[Record]:
         """The rows that pandas keeps, with their places, which pandas does not tell."""
         with self.file.text() as stream:
-            lines: Iterable[str] = islice(stream, skip, None)
+            padding = " \t\n".replace(self.delimiter, "")
+            lines: Iterable[str] = (
+                line if line.strip(padding) else "\n" for line in islice(stream, skip, None)
+            )
             if self.delimiter == " ":
                 lines = (line.replace("\t", " ").strip(" \n") + "\n" for line in lines)
             reader, before = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True), skip
             for row in reader:
-                if any(map(str.strip, row)) or (self.gaps and len(row) > 1):
+                if any(map(str.strip, row)) or (self.gaps and row):
                     yield Record(before, row)
                 before = skip + reader.line_num
 
@@ -115,6 +118,31 @@ def _decimal_mark(layout: Layout, delimiter: str) -> str:
     return "," if commas and (delimiter == ";" or not all(map(_THOUSANDS.fullmatch, commas))) else "."
 
 
+def _refuse_thousands_points(name: str, layout: Layout) -> None:
+    """Where semicolons separate cells, 5.483 among integers is likelier to be 5483 than a fraction."""
+    for column in range(min(layout.width, 1000)):
+        sample = {r.before + 1: r.cells[column].strip() for r in layout.rows if column < len(r.cells)}
+        pointed = [line for line, cell in sample.items() if not re.fullmatch(r"-?\d{1,3}", cell)]
+        if 0 < 2 * len(pointed) < len(sample) and all(
+            re.fullmatch(r"-?[1-9]\d{0,2}(\.\d{3})+", sample[line]) for line in pointed
+        ):
+            raise GpuboltzError(
+                f"{name}, line {pointed[0]}: the point in {sample[pointed[0]]} may mark thousands or decimals; "
+                "save numbers without thousands marks, or with decimal commas"
+            )
+
+
+def _drop_totals(table: Table) -> None:
+    """A last row headed "Total" sums the others up."""
+    labels = [column for column in table.values[:3] if column.dtype == object]
+    for column in labels if len(table) > 2 else ():
+        is_total = cells.folded(str(column[-1])).rstrip(":") in ("total", "totals", "sum", "grandtotal")
+        if is_total and not (column[:-1] == column[-1]).any():
+            log.info("%s: leaving out the last row: it holds totals", table.name)
+            table.values = [column[:-1] for column in table.values]
+            return
+
+
 def _is_empty(column: np.ndarray) -> np.ndarray:
     return column != column if column.dtype.kind in "fO" else np.zeros(len(column), bool)
 
@@ -157,10 +185,11 @@ def _refuse_repeated_header(table: Table) -> None:
             raise table.error(f"{table.locate(int(repeats.argmax()))} repeats the header")
 
 
-def read_text(file: File, reading: Reading, wanted: Wanted, gaps: bool) -> Table:
+def read_text(file: File, wanted: Wanted) -> Table:
+    gaps = wanted.gaps
     text = _Text(file, _sniff(file), gaps)
     records = text.head()
-    layout = find_layout(file.name, records, reading.header, wanted.schema, gaps) if records else None
+    layout = find_layout(file.name, records, wanted.reading.header, wanted.schema, gaps) if records else None
     if layout is None or not layout.rows:
         raise GpuboltzError(f"{file.name} holds no rows of data")
     if layout.skipped:
@@ -172,13 +201,16 @@ def read_text(file: File, reading: Reading, wanted: Wanted, gaps: bool) -> Table
 
     if layout.width == 1 and all(re.fullmatch("[01]{4,}", record.cells[0].strip()) for record in layout.rows):
         return _bit_strings(text, layout)
+    if text.delimiter == ";":
+        _refuse_thousands_points(file.name, layout)
     columns = _read_columns(text, layout)
     if gaps and layout.names is None and not wanted.fits(len(columns)) and _is_empty(columns[-1]).all():
         columns.pop()  # a trailing separator
     suffix = {"\t": ".tsv", " ": ".txt"}.get(text.delimiter, ".csv")
     table = Table(file.name, columns, layout.names, suffix, text.delimiter, locate=locate)
     _refuse_repeated_header(table)
-    return oriented(table, reading, wanted)
+    _drop_totals(table)
+    return oriented(table, wanted)
 
 
 def _bit_strings(text: _Text, layout: Layout) -> Table:

@@ -54,7 +54,7 @@ class Writer:
 def open_writer(
     path: str | os.PathLike[str], schema: Schema, count: int, given: Given | None = None
 ) -> Iterator[Writer]:
-    """The file appears only once all ``count`` rows are in it. A path with no extension is a folder of images."""
+    """The file appears once all ``count`` rows are in it. A path with no extension is a folder of images."""
     target = Path(path)
     suffix = "" if target.is_dir() else target.suffix.lower()
     if suffix == ".gz" and Path(target.stem).suffix.lower() in _TEXT_FORMATS:
@@ -178,9 +178,9 @@ def _png(path: Path, schema: Schema, count: int) -> Iterator[Sink]:
 
     images.refuse_oversize(count, schema)
     chunks: list[np.ndarray] = []
-    with replacing(path) as temporary:
+    with replacing(path) as temporary, temporary.open("wb") as stream:
         yield lambda values: chunks.append(images.levels(values, schema))
-        images.sample_sheet(np.concatenate(chunks), schema).save(temporary, "PNG", compress_level=1)
+        images.sample_sheet(np.concatenate(chunks), schema).save(stream, "PNG", compress_level=1)
 
 
 @contextmanager
