@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import platform
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import accumulate
 
 import numpy as np
 
@@ -100,12 +102,12 @@ class NumpyBackend(Backend):
 
     def relax(self, machine: Machine, states: States, passes: int) -> None:
         model, top = machine.model, len(states) - 1
-        from_data = self.product(states[0], model.weights[0])  # the same in every pass
+        from_data = self._product(states[0], model.weights[0])  # the same in every pass
 
         def settle(i: int, upward: bool) -> None:
-            total = from_data if i == 1 else self.product(states[i - 1], model.weights[i - 1])
+            total = from_data if i == 1 else self._product(states[i - 1], model.weights[i - 1])
             if i < top:
-                total = total + (total if upward else self.product(states[i + 1], model.weights[i].T))
+                total = total + (total if upward else self._product(states[i + 1], model.weights[i].T))
             states[i][:] = model.layers[i].units.mean(model.layers[i].bias + machine.gains[i] * total)
 
         for i in range(1, top + 1):
@@ -170,48 +172,68 @@ class NumpyBackend(Backend):
         rate, momentum = schedule[clock.tick]
 
         shapes = [p.shape for p in machine.parameters] + [(width,) for width in model.widths]
-        ends = np.cumsum([np.prod(shape) for shape in shapes])
-        flat = np.empty(ends[-1], np.float32)
-        parts = [part.reshape(shape) for part, shape in zip(np.split(flat, ends[:-1]), shapes, strict=True)]
+        bounds = [0, *accumulate(map(math.prod, shapes))]
+        flat = self._scratch(bounds[-1])
+        parts = [flat[bounds[n] : bounds[n + 1]].reshape(shape) for n, shape in enumerate(shapes)]
         gradients, means = parts[: -depth - 1], parts[-depth - 1 :]
         self._statistics(machine, optimiser, positive, negative, gradients, means)
         if reduce:
             reduce(flat)
 
-        for i, weights in enumerate(model.weights):
-            if rule.l2:
-                gradients[i] -= rule.l2 * weights
-            if rule.l1:
-                gradients[i] -= rule.l1 * np.sign(weights)
-            gradients[depth + i + 1] += rule.sparsity_cost * (rule.sparsity_target - means[i + 1])
-        steps = [_step(optimiser, n, gradient, rate, momentum) for n, gradient in enumerate(gradients)]
+        for gradient, mean in zip(gradients[depth + 1 :], means[1:], strict=False):
+            gradient += rule.sparsity_cost * (rule.sparsity_target - mean)
+        steps = [_step(optimiser, n, gradients[n], rate, momentum) for n in range(depth, len(gradients))]
         biases = model.biases
-        for i, weights in enumerate(model.weights):
-            weights += steps[i]
-            biases[i] -= steps[i] @ offsets[i + 1]
-            biases[i + 1] -= offsets[i] @ steps[i]
+        for i in range(depth):
+            below, above = self._step_weights(machine, optimiser, i, gradients[i], rate, momentum)
+            biases[i] -= below
+            biases[i + 1] -= above
         for i, bias in enumerate(biases if rule.learn_biases else []):
-            bias += steps[depth + i]
+            bias += steps[i]
         if isinstance(model.units, Gaussian):
             np.clip(model.units.precision * np.exp(steps[-1]), *PRECISION_RANGE, out=model.units.precision)
         for offset, mean in zip(offsets[1:], means[1:], strict=True):
             offset += rule.offset_rate * (mean - offset)
 
-    def product(self, left: np.ndarray, right: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-        return np.matmul(left, right, out=out)
+    # The hot loops, which the Numba backend replaces.
+
+    def _product(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        return left @ right
+
+    def _scratch(self, size: int) -> np.ndarray:
+        return np.empty(size, np.float32)
 
     def _fields(self, machine: Machine, states: States, parity: int) -> dict[int, np.ndarray]:
         """The field at beta = 1 on each layer of this parity."""
         model, fields = machine.model, {}
         for i in range(parity, len(states), 2):
-            inputs = [self.product(states[i - 1], model.weights[i - 1])] if i else []
+            inputs = [self._product(states[i - 1], model.weights[i - 1])] if i else []
             if i < len(model.weights):
-                inputs.append(self.product(states[i + 1], model.weights[i].T))
+                inputs.append(self._product(states[i + 1], model.weights[i].T))
             fields[i] = sum(inputs[1:], inputs[0])
             if machine.gains[i] != 1:
                 fields[i] *= machine.gains[i]
             fields[i] += model.layers[i].bias
         return fields
+
+    def _step_weights(
+        self,
+        machine: Machine,
+        optimiser: Optimiser,
+        i: int,
+        gradient: np.ndarray,
+        rate: float,
+        momentum: float,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Move weight matrix i by its step dW, and return dW o_i+1 and o_i dW."""
+        weights, rule = machine.model.weights[i], optimiser.rule
+        if rule.l2:
+            gradient -= rule.l2 * weights
+        if rule.l1:
+            gradient -= rule.l1 * np.sign(weights)
+        step = _step(optimiser, i, gradient, rate, momentum)
+        weights += step
+        return step @ optimiser.offsets[i + 1], optimiser.offsets[i] @ step
 
     def _statistics(
         self,
@@ -229,7 +251,7 @@ class NumpyBackend(Backend):
         both = [np.concatenate(phases) for phases in zip(positive, negative, strict=True)]
         centred = [x - offset for x, offset in zip(both, optimiser.offsets, strict=True)]
         for i in range(depth):
-            self.product(centred[i].T, share[:, None] * centred[i + 1], out=gradients[i])
+            np.matmul(centred[i].T, share[:, None] * centred[i + 1], out=gradients[i])
         for i, x in enumerate(both):
             gradients[depth + i][:] = share @ x
             means[i][:] = positive[i].sum(axis=0) / rule.batch_size

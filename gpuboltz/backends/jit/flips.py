@@ -1,0 +1,296 @@
+"""Gibbs sampling that pays only for the units that flip.
+
+Each chain keeps every unit's input as an exact sum of rounded weights. A draw lists the units that
+flipped, and the neighbouring layers then add or subtract one row of weights for each.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Annotated, Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numba import float32, float64, int32, types, uint32
+
+from gpuboltz.backends.jit.compiler import (
+    Doubles1,
+    Floats1,
+    Floats2,
+    Int,
+    Ints2,
+    Longs1,
+    Longs2,
+    Vec,
+    inline,
+)
+from gpuboltz.backends.jit.maths import LOG2_E, Generator, Key, exp2, generator, uniform
+from gpuboltz.backends.jit.memory import load, load_clipped, matrix_at, store, store_clipped
+from gpuboltz.backends.jit.rounding import FROM_ABOVE, FROM_BELOW, HALF, START, WIDTH, ZERO, panel_row
+from gpuboltz.backends.jit.team import Kernel
+from gpuboltz.backends.jit.vectors import (
+    LANES,
+    PANEL,
+    bits,
+    convert,
+    count_bits,
+    fabs,
+    fma,
+    full,
+    lane_numbers,
+    lane_product,
+    lane_sum,
+    lowest_bit,
+    rint,
+    view,
+    where,
+)
+
+SOURCES_IN_CACHE = 1024  # rows of a panel that all chains read before any moves on
+FACTORS = 512  # of up to 2, whose product a float64 holds
+BIAS, BASE = range(2)  # the rows of ``biases``
+ALL_LANES = (1 << LANES) - 1
+ONES_OF_BYTE = np.argsort(~np.arange(256)[:, None] >> np.arange(8) & 1, kind="stable").astype(np.int32)
+
+
+Scratch: TypeAlias = Annotated[tuple[Any, ...], types.UniTuple(types.int32[:, ::1], 6)]
+
+
+class Block(NamedTuple):
+    """The chains that advance together: each array has a row per chain. A word is LANES units."""
+
+    sums: Ints2  # per unit, its input
+    flips: Ints2  # from each layer's start, the units that last flipped; the sign bit means "to 0"
+    ends: Ints2  # per word, where the list of flips ends once that word is drawn
+    state: Ints2  # per word, a bit per unit
+    free: Ints2  # per word, the units that exist and are not clamped
+    random: Ints2  # the generator's state
+
+
+@inline
+def _list_flips(flips: Ints2, chain: int, end: int, unit: int, flipped: int, state: int) -> int:
+    """Append the flips of the word that starts at ``unit``, without a branch, and return the new end."""
+    for shift in range(0, LANES, 8):
+        byte = flipped >> shift & 255
+        ones = load(ONES_OF_BYTE, (byte, 0), 8) + shift
+        store(flips, (chain, end), (ones + unit) | (~state >> ones << 31))
+        end += count_bits(byte)
+    return end
+
+
+@inline
+def _save(random: Ints2, chain: int, state: Generator) -> None:
+    for i in range(4):
+        store(random, (chain, i * LANES), view(state[i], int32))
+
+
+@inline
+def _read(block: Block, chain: int, start: int, values: Floats2, clamp: Floats2, row: int, on: bool) -> bool:
+    """Begin one layer at 0 with no input, then flip its ones if ``on``. True if it holds any means."""
+    width, end, means = values.shape[1], start, 0
+    for unit in range(0, width, LANES):
+        word, state = (start + unit) // LANES, 0
+        if on:
+            x = load_clipped(values, (row, unit), LANES)
+            state = bits(x != 1) ^ ALL_LANES
+            means |= bits(x != 0) ^ state
+        free = bits(lane_numbers() < width - unit)
+        if len(clamp) and not start:
+            free &= ~bits(load_clipped(clamp, (row, unit), LANES) > 0)
+        end = _list_flips(block.flips, chain, end, unit, state, state)
+        block.state[chain, word], block.free[chain, word], block.ends[chain, word] = state, free, end
+    for unit in range(0, width, PANEL):
+        store(block.sums, (chain, start + unit), full(0, int32, PANEL))
+    return means != 0
+
+
+@inline
+def _lanes(word: int) -> Vec:
+    """The inverse of ``bits``."""
+    return word & (1 << lane_numbers()) != 0
+
+
+@inline
+def _write(block: Block, chain: int, start: int, values: Floats2, row: int) -> None:
+    for unit in range(0, values.shape[1], LANES):
+        word = (start + unit) // LANES
+        x = where(_lanes(block.state[chain, word]), 1, 0)
+        if block.free[chain, word] != ALL_LANES:
+            x = where(_lanes(block.free[chain, word]), x, load_clipped(values, (row, unit), LANES))
+        store_clipped(values, (row, unit), x)
+
+
+@inline
+def _add_input(sums: Ints2, chain: int, unit: int, low: Vec, high: Vec) -> None:
+    store(sums, (chain, unit), load(sums, (chain, unit), HALF) + low)
+    store(sums, (chain, unit + HALF), load(sums, (chain, unit + HALF), HALF) + high)
+
+
+@inline
+def _spread(block: Block, chains: int, table: Ints2, layout: Longs2, source: int, target: int) -> None:
+    """Pass the source layer's flips to the sums of a neighbour."""
+    width, start = layout[source, WIDTH], layout[source, START]
+    first_row = layout[target, FROM_BELOW if source < target else FROM_ABOVE]
+    for column in range(0, layout[target, WIDTH], PANEL):
+        top = panel_row(first_row, column // PANEL, width)
+        for unit in range(start, start + width, SOURCES_IN_CACHE):
+            last_word = (min(unit + SOURCES_IN_CACHE, start + width) - 1) // LANES
+            for chain in range(chains):
+                begin = block.ends[chain, unit // LANES - 1] if unit > start else start
+                end = block.ends[chain, last_word]
+                # Whole words are summed without unpacking. Less their high halves, that leaves the low.
+                words = high = full(0, int32, HALF)
+                negated = 0
+                for n in range(begin, end):
+                    flip = block.flips[chain, uint32(n)]
+                    row = load(table, (top + (flip & 0x7FFFFFFF), 0), HALF) ^ (full(flip, int32, HALF) >> 31)
+                    words += row
+                    high += row >> 16
+                    negated += flip < 0
+                # Inverting a half's bits gave -w - 1.
+                low = words - (high << 16) + (negated - ZERO * (end - begin))
+                _add_input(block.sums, chain, layout[target, START] + column, low, high + negated)
+
+
+@inline
+def _spread_means(
+    block: Block, chain: int, table: Ints2, layout: Longs2, source: int, target: int, x: Floats2, undo: bool
+) -> None:
+    """Add the input from the source's values ``x`` (1, width) that are neither 0 nor 1, or take away
+    that of the units which are about to be drawn."""
+    width, start = layout[source, WIDTH], layout[source, START]
+    first_row = layout[target, FROM_BELOW if source < target else FROM_ABOVE]
+    for column in range(0, layout[target, WIDTH], PANEL):
+        top = panel_row(first_row, column // PANEL, width)
+        low = high = full(0, float32, HALF)
+        for unit in range(0, width, LANES):
+            values = load_clipped(x, (0, unit), LANES)
+            means = bits(values != 0) & bits(values != 1)
+            if undo:
+                means &= block.free[chain, (start + unit) // LANES]
+            while means:
+                i = unit + lowest_bit(means)
+                row, mean = load(table, (top + i, 0), HALF), -x[0, i] if undo else x[0, i]
+                low = fma(mean, convert((row & 0xFFFF) - ZERO, float32), low)
+                high = fma(mean, convert(row >> 16, float32), high)
+                means &= means - 1
+        unit = layout[target, START] + column
+        _add_input(block.sums, chain, unit, convert(rint(low), int32), convert(rint(high), int32))
+
+
+@inline
+def _draw(
+    block: Block, chain: int, start: int, width: int, biases: Floats2, step: float, beta: float
+) -> None:
+    """Draw one layer, whose input is ``step`` times its sums, and list its flips."""
+    random = block.random
+    state = (
+        view(load(random, (chain, 0), LANES), uint32),
+        view(load(random, (chain, LANES), LANES), uint32),
+        view(load(random, (chain, 2 * LANES), LANES), uint32),
+        view(load(random, (chain, 3 * LANES), LANES), uint32),
+    )
+    own, base = -LOG2_E * beta, -LOG2_E * (1 - beta)
+    for unit in range(start, start + width, LANES):
+        bias = fma(load(biases, (BIAS, unit), LANES), own, load(biases, (BASE, unit), LANES) * base)
+        odds_against = exp2(fma(convert(load(block.sums, (chain, unit), LANES), float32), own * step, bias))
+        u, state = uniform(state)
+        block.ends[chain, uint32(unit) // LANES] = bits(fma(u, odds_against, u) < 1)
+    _save(random, chain, state)
+    end = start
+    for unit in range(0, width, LANES):
+        word = uint32(start + unit) // LANES
+        drawn = block.ends[chain, word]
+        flipped = (drawn ^ block.state[chain, word]) & block.free[chain, word]
+        block.state[chain, word] ^= flipped
+        end = _list_flips(block.flips, chain, end, unit, flipped, np.int64(drawn))
+        block.ends[chain, word] = end
+
+
+@inline
+def _summed_gain(
+    sums: Ints2, chain: int, start: int, width: int, biases: Floats2, step: float, old: float, new: float
+) -> float:
+    """The growth of a hidden layer's log-normaliser from beta ``old`` to ``new``."""
+    gain = 0.0
+    for first in range(start, start + width, FACTORS):
+        before = after = full(1, float32, LANES)
+        positive = full(0, float32, LANES)
+        for unit in range(first, min(first + FACTORS, start + width), LANES):
+            inputs = convert(load(sums, (chain, unit), LANES), float32)
+            field = fma(inputs, step, load(biases, (BIAS, unit), LANES))
+            before = fma(before, exp2(fabs(field) * (-LOG2_E * old)), before)
+            after = fma(after, exp2(fabs(field) * (-LOG2_E * new)), after)
+            positive += where(field > 0, field, 0)
+        gain += (new - old) * lane_sum(positive) + math.log(lane_product(convert(after / before, float64)))
+    return gain
+
+
+@inline
+def _bias_gap(state: Ints2, chain: int, start: int, width: int, biases: Floats2) -> float:
+    """The sum of bias - base bias over a layer's units that are on."""
+    total = full(0, float32, LANES)
+    for unit in range(start, start + width, LANES):
+        gap = load(biases, (BIAS, unit), LANES) - load(biases, (BASE, unit), LANES)
+        total += where(_lanes(state[chain, uint32(unit) // LANES]), gap, 0)
+    return lane_sum(total)
+
+
+@Kernel
+def run_chains(
+    task: Int,
+    addresses: Longs1,
+    rows: Int,
+    layout: Longs2,
+    table: Ints2,
+    biases: Floats2,
+    steps: Floats1,
+    sweeps: Int,
+    key: Key,
+    betas: Floats1,
+    clamp: Floats2,
+    log_weights: Doubles1,
+    tasks: Int,
+    scratch: Scratch,
+) -> None:
+    annealing, layers = len(log_weights) > 0, len(layout)
+    size = len(scratch[0]) // tasks
+    mine = slice(task * size, task * size + size)
+    sums, flips, ends, state, free, random = scratch
+    block = Block(sums[mine], flips[mine], ends[mine], state[mine], free[mine], random[mine])
+    last = (task + 1) * rows // tasks
+    for first in range(task * rows // tasks, last, size):
+        chains, means = min(size, last - first), False
+        for i in range(layers):
+            values = matrix_at(addresses[i], rows, layout[i, WIDTH])
+            for chain in range(chains):
+                means |= _read(block, chain, layout[i, START], values, clamp, first + chain, i % 2 == 0)
+        for sweep in range(sweeps):
+            if annealing or not sweep:
+                for chain in range(chains):
+                    _save(block.random, chain, generator(key, first + chain, sweep))
+            for turn in range(layers):
+                odd = turn < layers // 2
+                i = 2 * turn + 1 if odd else 2 * (turn - layers // 2)
+                start, width = layout[i, START], layout[i, WIDTH]
+                for source in range(abs(i - 1), min(i + 2, layers), 2):
+                    _spread(block, chains, table, layout, source, i)
+                    if means and odd and sweep < 2:
+                        values = matrix_at(addresses[source], rows, layout[source, WIDTH])
+                        for chain in range(chains):
+                            x = values[first + chain : first + chain + 1]
+                            _spread_means(block, chain, table, layout, source, i, x, sweep == 1)
+                for chain in range(chains):
+                    if annealing:
+                        old, beta = float64(betas[sweep]), float64(betas[sweep + 1])
+                        if odd:
+                            gain = _summed_gain(block.sums, chain, start, width, biases, steps[i], old, beta)
+                        else:
+                            gain = (beta - old) * _bias_gap(block.state, chain, start, width, biases)
+                        log_weights[first + chain] += gain
+                    else:
+                        beta = betas[first + chain] if len(betas) else 1.0
+                    _draw(block, chain, start, width, biases, steps[i], beta)
+        for i in range(layers):
+            values = matrix_at(addresses[i], rows, layout[i, WIDTH])
+            for chain in range(chains):
+                _write(block, chain, layout[i, START], values, first + chain)

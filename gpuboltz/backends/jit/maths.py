@@ -1,0 +1,69 @@
+"""Elementary functions and random numbers, a vector at a time."""
+
+from __future__ import annotations
+
+import math
+from typing import Annotated, TypeAlias
+
+from numba import float32, int32, types, uint32, uint64
+
+from gpuboltz.backends.jit.compiler import Vec, inline
+from gpuboltz.backends.jit.vectors import LANES, convert, fma, full, lane_numbers, view, where
+from gpuboltz.backends.protocol import Noise
+
+LOG2_E = math.log2(math.e)
+LARGEST_EXPONENT = 80.0  # in bits: far past what a draw resolves, and far from slow subnormal numbers
+ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in a float32's lowest bits
+
+Key: TypeAlias = Annotated[tuple[int, ...], types.UniTuple(types.int64, 5)]
+Generator: TypeAlias = tuple[Vec, Vec, Vec, Vec]
+
+
+@inline
+def exp2(x: Vec) -> Vec:
+    """2^x within a relative 2e-7, for |x| up to LARGEST_EXPONENT, where it levels off. NaN stays NaN."""
+    x = where(x > LARGEST_EXPONENT, LARGEST_EXPONENT, x)
+    x = where(x < -LARGEST_EXPONENT, -LARGEST_EXPONENT, x)
+    rounded = x + (ROUNDER + 127)  # 127 is the bias of a float32's exponent
+    r = x - (rounded - (ROUNDER + 127))
+    series = fma(fma(r, 0.00132647273, 0.00967151305), r, 0.0555073375)  # minimax on [-1/2, 1/2]
+    series = fma(fma(fma(series, r, 0.240222421), r, 0.693146978), r, 1)
+    return series * view(view(rounded, int32) << 23, float32)
+
+
+@inline
+def sigmoid(x: Vec) -> Vec:
+    return 1 / (1 + exp2(x * -LOG2_E))
+
+
+def key_of(noise: Noise) -> Key:
+    seed_high, seed_low = divmod(int(noise.clock.seed), 2**32)
+    return seed_low, seed_high, int(noise.stream), int(noise.clock.step), int(noise.first_chain)
+
+
+@inline
+def generator(key: Key, row: int, later: int) -> Generator:
+    """A xoshiro128++ state per lane for one row's chain, ``later`` steps after the key's.
+
+    It is Philox4x32-10 of (lane, chain, step, stream) under the seed, so no two states are related.
+    """
+    low, high, stream, step, first_chain = key
+    a = convert(lane_numbers(), uint64)
+    b, c = full(first_chain + row, uint64, LANES), full(step + later, uint64, LANES)
+    d = full(stream, uint64, LANES)
+    for _ in range(10):
+        first, second = (a & 0xFFFFFFFF) * 0xD2511F53, (c & 0xFFFFFFFF) * 0xCD9E8D57
+        a, b, c, d = (second >> 32) ^ b ^ low, second, (first >> 32) ^ d ^ high, first
+        low, high = low + 0x9E3779B9, high + 0xBB67AE85
+    return convert(a, uint32), convert(b, uint32), convert(c, uint32), convert(d, uint32)
+
+
+@inline
+def uniform(state: Generator) -> tuple[Vec, Generator]:
+    """Odd multiples of 2^-24 between 0 and 1, and the next state."""
+    a, b, c, d = state
+    total = a + d
+    word = ((total << 7) | (total >> 25)) + a
+    c, d = c ^ a, d ^ b
+    state = a ^ d, b ^ c, c ^ (b << 9), (d << 11) | (d >> 21)
+    return view((word >> 9) | 0x3F800000, float32) - (1 - 2.0**-24), state

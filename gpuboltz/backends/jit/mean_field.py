@@ -1,0 +1,42 @@
+"""Mean field that passes on only the changes between passes, which soon are mostly zeros."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gpuboltz.backends.jit import layers
+from gpuboltz.backends.jit.product import product
+from gpuboltz.backends.jit.workspace import Workspace, by_rows, checked
+from gpuboltz.backends.protocol import Machine, States
+
+
+def relax(space: Workspace, machine: Machine, states: States, passes: int) -> None:
+    model, rows, top = machine.model, len(states[0]), len(states) - 1
+    hidden = range(1, top + 1)
+    inputs, seen = (
+        {i: space.array(f"{name} {i}", (rows, model.widths[i])) for i in hidden} for name in ("input", "seen")
+    )
+    for i in hidden:
+        inputs[i].fill(0)
+        seen[i].fill(0)
+
+    def send(values: np.ndarray, source: int, target: int) -> None:
+        weights = model.weights[source] if source < target else model.weights[target].T
+        product(space, values, weights, inputs[target], add=True)
+
+    def settle(i: int, gain: float, listeners: tuple[int, ...]) -> None:
+        out, news = checked(states[i], *inputs[i].shape), space.array("news", inputs[i].shape)
+        bias = model.layers[i].bias
+        layers.settle(
+            space.threads, *by_rows(out), inputs[i], gain * machine.gains[i], bias, out, seen[i], news
+        )
+        for listener in listeners:
+            if listener in hidden:
+                send(news, i, listener)
+
+    send(states[0], 0, 1)
+    for i in hidden:  # the layer above has sent nothing yet
+        settle(i, 2 if i < top else 1, (i - 1, i + 1) if passes else (i + 1,))
+    for left in reversed(range(passes)):
+        for i in (*hidden[1::2], *hidden[::2]):
+            settle(i, 1, (i - 1, i + 1) if left or i % 2 == 0 else ())

@@ -1,0 +1,125 @@
+"""A float32 matrix product that skips the zeros of its left side.
+
+The left side is cut into blocks of DEPTH columns, with a bit mask of each row's non-zeros. A task copies
+DEPTH x PANEL of the right side into the first-level cache, and for each non-zero adds one of those rows
+to sums held in registers. Each sum runs in index order, so no result depends on how the work is split.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from numba import float32
+
+from gpuboltz.backends.jit.compiler import Flag, Floats2, Floats3, Int, Longs2, inline
+from gpuboltz.backends.jit.memory import load, load_clipped, on_stack, store, store_clipped, store_transposed
+from gpuboltz.backends.jit.team import Kernel
+from gpuboltz.backends.jit.vectors import LANES, PANEL, bits, fma, full, lowest_bit
+from gpuboltz.backends.jit.workspace import Workspace, ceil_div
+
+DEPTH = 64  # the bits in a mask
+BAND = 256  # the most rows in a task, whose partial sums stay in the second-level cache
+
+
+def product(
+    space: Workspace, left: np.ndarray, right: np.ndarray, out: np.ndarray, add: bool = False
+) -> np.ndarray:
+    """``out = left @ right``, or ``+=`` if ``add``. Either side may be a transposed view."""
+    (rows, inner), columns = left.shape, right.shape[1]
+    assert right.shape == (inner, columns) and out.shape == (rows, columns)
+    if not rows:
+        return out
+    blocks, panels = ceil_div(inner, DEPTH), ceil_div(columns, PANEL)
+    values = space.array("values", (blocks, ceil_div(rows, LANES) * LANES, DEPTH))
+    masks = space.array("masks", values.shape[:2], np.int64)
+    _cut(space.threads, blocks * ceil_div(rows, BAND), *_stored(left), values, masks)
+    bands = ceil_div(rows, BAND)
+    if rows >= 2 * LANES:  # give every thread as many tasks as the others
+        while bands * panels % space.threads and bands * panels < 4 * space.threads:
+            bands += 1
+    _multiply(space.threads, bands * panels, values, masks, *_stored(right), out, add, bands)
+    return out
+
+
+def _stored(matrix: np.ndarray) -> tuple[np.ndarray, bool]:
+    """A C-ordered array, and whether it is the matrix's transpose."""
+    if matrix.flags.f_contiguous and not matrix.flags.c_contiguous:
+        return matrix.T, True
+    return np.ascontiguousarray(matrix, np.float32), False
+
+
+@inline
+def _fill_square(square: Floats2, source: Floats2, top: int, left: int) -> None:
+    for row in range(LANES):
+        line = full(0, float32, LANES)
+        if top + row < len(source):
+            line = load_clipped(source, (top + row, left), LANES)
+        store(square, (row, 0), line)
+
+
+@Kernel
+def _cut(task: Int, left: Floats2, transposed: Flag, values: Floats3, masks: Longs2) -> None:
+    band, block = divmod(task, len(values))
+    rows = left.shape[1] if transposed else len(left)
+    first, last = band * BAND, min(band * BAND + BAND, rows)
+    square = on_stack(float32, LANES, LANES)
+    if transposed:
+        for row in range(first, last, LANES):
+            for k in range(0, DEPTH, LANES):
+                _fill_square(square, left, block * DEPTH + k, row)
+                store_transposed(values, (block, row, k), square)
+    for row in range(first, last):
+        if not transposed:
+            store(values, (block, row, 0), load_clipped(left, (row, block * DEPTH), DEPTH))
+        masks[block, row] = bits(load(values, (block, row, 0), DEPTH) != 0)
+
+
+@inline
+def _copy_panel(panel: Floats2, right: Floats2, transposed: bool, top: int, left: int, needed: int) -> None:
+    """The rows of the right side that are ``needed``, from its corner (top, left)."""
+    if transposed:
+        square = on_stack(float32, LANES, LANES)
+        for column in range(0, PANEL, LANES):
+            for k in range(0, DEPTH, LANES):
+                if needed >> k & (1 << LANES) - 1:
+                    _fill_square(square, right, left + column, top + k)
+                    store_transposed(panel, (k, column), square)
+        return
+    while needed:
+        k = lowest_bit(needed)
+        store(panel, (k, 0), load_clipped(right, (top + k, left), PANEL))
+        needed &= needed - 1
+
+
+@Kernel
+def _multiply(
+    task: Int,
+    values: Floats3,
+    masks: Longs2,
+    right: Floats2,
+    transposed: Flag,
+    out: Floats2,
+    add: Flag,
+    bands: Int,
+) -> None:
+    column, band = task // bands * PANEL, task % bands
+    first, last = band * len(out) // bands, (band + 1) * len(out) // bands
+    panel, partial = on_stack(float32, DEPTH, PANEL), on_stack(float32, BAND, PANEL)
+    for block in range(len(values)):
+        needed = 0
+        for row in range(first, last):
+            needed |= masks[block, row]
+        _copy_panel(panel, right, transposed, block * DEPTH, column, needed)
+        for row in range(first, last):
+            if block:
+                total = load(partial, (row - first, 0), PANEL)
+            else:
+                total = load_clipped(out, (row, column), PANEL) if add else full(0, float32, PANEL)
+            mask = masks[block, row]
+            while mask:
+                k = lowest_bit(mask)
+                total = fma(values[block, row, k], load(panel, (k, 0), PANEL), total)
+                mask &= mask - 1
+            if block + 1 < len(values):
+                store(partial, (row - first, 0), total)
+            else:
+                store_clipped(out, (row, column), total)

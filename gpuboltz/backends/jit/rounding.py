@@ -1,0 +1,110 @@
+"""The weights as 16-bit integers, laid out for the flip sampler.
+
+Each direction of a weight matrix is stored panel by panel: for PANEL units of the target layer, a row per
+unit of the source layer. A row is HALF int32 words. Word j has the weight to unit HALF + j in its high
+half, and the weight to unit j, plus ZERO so that it is not negative, in its low half.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from numba import int32
+
+from gpuboltz.backends.jit.compiler import Float, Floats2, Int, Ints2, Vec, inline
+from gpuboltz.backends.jit.memory import load_clipped, on_stack, store, store_transposed
+from gpuboltz.backends.jit.team import Kernel
+from gpuboltz.backends.jit.vectors import LANES, PANEL, convert, full, rint
+from gpuboltz.backends.jit.workspace import aligned, ceil_div
+
+HALF = PANEL // 2
+ZERO = 2**15
+COARSEST_STEP = 2.0**-10  # a model whose weights need a coarser grid is sampled in float32
+
+# The columns of ``Rounded.layout``, which has a row per layer.
+WIDTH = 0
+START = 1  # the layer's place among all units, when each layer is padded to whole panels
+FROM_BELOW = 2  # the first row of the table that carries input from the layer below
+FROM_ABOVE = 3
+
+
+def _padded(width: int, multiple: int) -> int:
+    return ceil_div(width, multiple) * multiple
+
+
+class Rounded:
+    def __init__(self, widths: Sequence[int]) -> None:
+        self.layout = np.zeros((len(widths), 4), np.int64)
+        self.units = rows = 0
+        for i, width in enumerate(widths):
+            self.layout[i, [WIDTH, START]] = width, self.units
+            self.units += _padded(width, PANEL)
+            for side, source in ((FROM_BELOW, i - 1), (FROM_ABOVE, i + 1)):
+                if 0 <= source < len(widths):
+                    self.layout[i, side] = rows
+                    rows += ceil_div(width, PANEL) * _padded(widths[source], LANES)
+        self.table = aligned((rows, HALF), np.int32)
+        most_inputs = max(map(sum, zip((0, 0, *widths), (*widths, 0, 0), strict=True)))
+        self._levels = min(ZERO - 1, (2**31 - 1) // most_inputs)  # so that no int32 sum can overflow
+        self.scale = np.float32(1)  # integers per unit of weight
+
+    def fill(self, threads: int, weights: list[np.ndarray], peak: float) -> bool:
+        """Round ``weights``, whose largest magnitude is ``peak``. False if 16 bits cannot hold them."""
+        if not peak <= COARSEST_STEP * self._levels:
+            return False
+        self.scale = np.float32(self._levels / max(peak, 1e-6))
+        for i, matrix in enumerate(weights):
+            up, down = self.layout[i + 1, FROM_BELOW], self.layout[i, FROM_ABOVE]
+            _round(threads, ceil_div(len(matrix), PANEL), matrix, self.scale, self.table, up, down)
+        return True
+
+    def as_floats(self, weights: np.ndarray) -> np.ndarray:
+        return np.rint(weights * self.scale) / self.scale
+
+
+@inline
+def panel_row(first: int, panel: int, source_width: int) -> int:
+    """The first row of one panel in the table."""
+    return first + panel * ((source_width + LANES - 1) // LANES * LANES)
+
+
+@inline
+def _integers(weights: Floats2, scale: float, row: int, column: int) -> Vec:
+    if row >= len(weights):
+        return full(0, int32, LANES)
+    return convert(rint(load_clipped(weights, (row, column), LANES) * scale), int32)
+
+
+@inline
+def _words(low: Vec, high: Vec) -> Vec:
+    return (low + ZERO) | (high << 16)
+
+
+@Kernel
+def _round(task: Int, weights: Floats2, scale: Float, table: Ints2, up: Int, down: Int) -> None:
+    """PANEL rows of the weights. The four that are HALF apart in row and column make two words each way."""
+    rows, columns = weights.shape
+    near, far = on_stack(int32, LANES, LANES), on_stack(int32, LANES, LANES)
+    down = panel_row(down, task, columns)
+    for i in range(0, HALF, LANES):
+        for left in range(0, columns, PANEL):
+            upward = panel_row(up, left // PANEL, rows)
+            for j in range(0, HALF, LANES):
+                column = left + j
+                for line in range(LANES):
+                    row = task * PANEL + i + line
+                    a = _integers(weights, scale, row, column)
+                    b = _integers(weights, scale, row, column + HALF)
+                    c = _integers(weights, scale, row + HALF, column)
+                    d = _integers(weights, scale, row + HALF, column + HALF)
+                    if row < rows:
+                        store(table, (upward + row, j), _words(a, b))
+                    if row + HALF < rows:
+                        store(table, (upward + row + HALF, j), _words(c, d))
+                    store(near, (line, 0), _words(a, c))
+                    store(far, (line, 0), _words(b, d))
+                if column < columns:
+                    store_transposed(table, (down + column, i), near)
+                if column + HALF < columns:
+                    store_transposed(table, (down + column + HALF, i), far)

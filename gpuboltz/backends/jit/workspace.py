@@ -1,0 +1,59 @@
+"""The threads and the scratch memory that one backend's kernels use."""
+
+from __future__ import annotations
+
+import math
+import threading
+from typing import Any
+
+import numpy as np
+
+from gpuboltz.backends.jit.memory import LINE
+
+NUMBERS_PER_TASK = 8192  # less work than this is not worth handing to another thread
+
+# Stand-ins for a kernel's optional arrays.
+NO_VECTOR = np.empty(0, np.float32)
+NO_MATRIX = np.empty((0, 0), np.float32)
+
+
+def ceil_div(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """Uninitialised memory that starts on a cache line: a vector that straddles two costs double."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.empty(size + LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % LINE)
+
+
+def checked(array: np.ndarray, *shape: int) -> np.ndarray:
+    """A caller's array, once it is known to be safe for kernels, which check no bounds."""
+    assert array.shape == shape and array.dtype == np.float32 and array.flags.carray, (array.shape, shape)
+    return array
+
+
+def by_rows(matrix: np.ndarray) -> tuple[int, int]:
+    """A number of tasks that covers a matrix, and the rows in each."""
+    rows = ceil_div(NUMBERS_PER_TASK, matrix.shape[1])
+    return ceil_div(len(matrix), rows), rows
+
+
+class Workspace(threading.local):
+    """Each calling thread sees its own scratch memory."""
+
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+        self._memory: dict[str, np.ndarray] = {}
+
+    def __reduce__(self) -> tuple[type, tuple[int]]:
+        return Workspace, (self.threads,)
+
+    def array(self, purpose: str, shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
+        """Uninitialised memory that lasts until the next request for the same purpose."""
+        try:
+            return np.ndarray(shape, dtype, self._memory[purpose])
+        except (KeyError, TypeError):  # none yet, or too small
+            self._memory[purpose] = aligned(shape, dtype)
+            return self._memory[purpose]
