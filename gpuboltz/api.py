@@ -73,7 +73,8 @@ def train(
         plan = Plan.make(rows, held_out, start, settings)
         plan.require_memory(engine)
         if out is not None and stop is not None:
-            return run_in_folder(engine, plan, Path(out), job, stop)
+            files = [path for path in (data, valid) if not (isinstance(path, str) and path == "mnist")]
+            return run_in_folder(engine, plan, Path(out), job, stop, [*files, init])
     plan.announce()
     training = Training(engine, plan, Keeper())
     return published(training.run(), training)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from gpuboltz.allowance import available_memory
 from gpuboltz.backends.protocol import Backend
 from gpuboltz.errors import GpuboltzError
 from gpuboltz.ranks import Ranks
@@ -22,11 +23,9 @@ class Engine:
 
     def require_memory(self, widths: Sequence[int], copies: int, rows: int) -> None:
         """Refuse at once a job that holds ``copies`` of the weights and ``rows`` rows of states."""
-        import psutil
-
         weights = sum(below * above for below, above in itertools.pairwise(widths))
         needed = 4 * (copies * weights + 3 * rows * sum(widths))
-        free = min(self.backend.free_memory(), psutil.virtual_memory().available)
+        free = min(self.backend.free_memory(), available_memory())
         if needed > free:
             raise GpuboltzError(
                 f"a {'-'.join(map(str, widths))} model with {rows:,} rows in flight needs about "

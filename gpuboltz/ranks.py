@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from gpuboltz.allowance import stated
 from gpuboltz.errors import GpuboltzError
 
 if TYPE_CHECKING:
@@ -77,8 +77,8 @@ class MpiRanks(Ranks):
 
 def join_launch() -> Ranks:
     """The ranks that ``mpiexec`` or ``srun`` started, if either did."""
-    launched = max(int(os.environ.get(name) or 1) for name in LAUNCH_SIZES)
-    if launched == 1:
+    launched = max(map(stated, LAUNCH_SIZES))
+    if launched <= 1:
         return Ranks()
     try:
         ranks = MpiRanks()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import click
 
 from gpuboltz import __version__
+from gpuboltz.allowance import cap_threads
 from gpuboltz.cli.doctor import doctor
 from gpuboltz.cli.evaluate import evaluate
 from gpuboltz.cli.filters import filters
@@ -25,3 +26,4 @@ def main() -> None:
     Results go to standard output and progress to standard error. The exit status is 0 for success, 1 for
     an error, 2 for wrong usage, and 75 when training has saved and is not finished.
     """
+    cap_threads()

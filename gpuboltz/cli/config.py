@@ -28,6 +28,8 @@ def _as_defaults(context: click.Context, own: click.Parameter, path: str | None)
             raise click.ClickException(plain(f"{path} has the unknown key {key!r}{guess}"))
         if name in context.default_map:
             raise click.ClickException(plain(f"{path} sets {name} twice"))
+        if isinstance(value, dict):
+            raise click.ClickException(plain(f"{path} makes {key} a table, but it takes a plain value"))
         context.default_map[name] = [_typed(value)] if options[name].multiple else _typed(value)
 
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import logging
+import os
 import sys
 import time
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from gpuboltz.errors import GpuboltzError, Unfinished
 from gpuboltz.ranks import Ranks, join_launch
@@ -26,7 +27,18 @@ class _Lines(logging.Handler):
         from tqdm import tqdm
 
         warning = "warning: " if record.levelno >= logging.WARNING else ""
-        tqdm.write(warning + plain(record.getMessage()), sys.stderr)  # above the bar, if there is one
+        try:
+            tqdm.write(warning + plain(record.getMessage()), sys.stderr)  # above the bar, if there is one
+        except BrokenPipeError:  # Ctrl-C ends the `tee` of a pipeline first, and the run has yet to save
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+
+
+def leave_unfinished(ranks: Ranks, message: str) -> None:
+    """End all ranks now, from a signal handler. An exception could be lost inside an import or a compiler."""
+    with suppress(OSError):
+        os.write(2, f"{message}\n".encode())
+    ranks.abort(UNFINISHED)
+    os._exit(UNFINISHED)
 
 
 @contextmanager
@@ -50,8 +62,10 @@ def console(parallel: bool = False) -> Iterator[Ranks]:
         _fail(ranks, "interrupted", INTERRUPTED)
     except MemoryError as error:
         _fail(ranks, f"out of memory: {error}".removesuffix(": "), FAILED)
-    except (GpuboltzError, OSError) as error:
+    except GpuboltzError as error:
         _fail(ranks, str(error), FAILED)
+    except OSError as error:
+        _fail(ranks, f"{error.filename}: {error.strerror}" if error.filename else str(error), FAILED)
     except Exception:
         if ranks.size > 1:
             traceback.print_exc()
@@ -66,6 +80,7 @@ def _fail(ranks: Ranks, message: str, status: int) -> None:
     if not ranks.leads:
         time.sleep(LEADER_GRACE)  # if all ranks met the same fault, the leader says it once and ends this one
         message = f"rank {ranks.rank}: {message}"
-    print(f"Error: {plain(message)}", file=sys.stderr, flush=True)
+    with suppress(OSError):  # the log may be on the disk that filled up
+        print(f"Error: {plain(message)}", file=sys.stderr, flush=True)
     ranks.abort(status)
     sys.exit(status)

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from gpuboltz.cli.console import console, plain
+from gpuboltz.errors import GpuboltzError
 
 ALWAYS_COMPARED = ("model", "state", "layers", "units", "data", "epoch", "held-out log-likelihood", "seconds")
 
@@ -23,7 +24,12 @@ def info(models: tuple[str, ...], as_json: bool) -> None:
     with console():
         from gpuboltz.runs.summary import summarise
 
-        summaries = [summarise(model) for model in models or ["run"]]
+        summaries, problems = [], []
+        for model in models or ["run"]:
+            try:
+                summaries.append(summarise(model))
+            except GpuboltzError as problem:  # one failed job of a sweep must not hide the others
+                problems.append(str(problem))
         if as_json:
             lines = [json.dumps(summary) for summary in summaries]
         elif len(summaries) == 1:
@@ -33,7 +39,10 @@ def info(models: tuple[str, ...], as_json: bool) -> None:
             differing = [key for key in keys if len({str(s[key]) for s in summaries if key in s}) > 1]
             shown = [key for key in keys if key in ALWAYS_COMPARED or key in differing]
             lines = _table([[*shown], *([summary.get(key, "-") for key in shown] for summary in summaries)])
-        click.echo("\n".join(lines))
+        if summaries:
+            click.echo("\n".join(lines))
+        if problems:
+            raise GpuboltzError("; ".join(problems))
 
 
 def _table(rows: list[list[Any]]) -> list[str]:

@@ -1,15 +1,28 @@
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import click
 
 from gpuboltz.cli.config import config_option
-from gpuboltz.cli.console import console, plain
+from gpuboltz.cli.console import console, leave_unfinished, plain
 from gpuboltz.cli.reading import reading_options
-from gpuboltz.cli.shared import backend_options, options_of
+from gpuboltz.cli.shared import Command, backend_options, options_of
+from gpuboltz.ranks import Ranks
 from gpuboltz.runs.signals import Stop
 from gpuboltz.training.settings import Job, Settings
+
+
+def _stoppable(command: Command) -> Command:
+    """Hears signals from before the first slow import, and hands ``command`` their ``stop``."""
+
+    @functools.wraps(command)
+    def listening(**options: Any) -> None:
+        with Stop(functools.partial(leave_unfinished, Ranks())).listening(exiting=True) as stop:
+            command(stop=stop, **options)
+
+    return listening
 
 
 @click.command()
@@ -20,8 +33,9 @@ from gpuboltz.training.settings import Job, Settings
 @config_option
 @backend_options
 @options_of(Settings, Job)
+@_stoppable
 @reading_options
-def train(out: str, **options: Any) -> None:
+def train(out: str, stop: Stop, **options: Any) -> None:
     """Train an RBM or a DBM, or continue an unfinished run.
 
     Size, rate, weight decay and length follow from the data unless they are given.
@@ -31,12 +45,11 @@ def train(out: str, **options: Any) -> None:
     gpuboltz train --data genomes.csv --out runs/genomes
     gpuboltz train --hidden 500,1000 --out runs/dbm
     """
-    with Stop().listening(then_ignore=True) as stop, console(parallel=True) as ranks:
-        stop.at_once = ranks.size == 1
+    with console(parallel=True) as ranks:
+        stop.leave = functools.partial(leave_unfinished, ranks)
         from gpuboltz import api
         from gpuboltz.runs.store import model_path
 
         api.train(out=out, ranks=ranks, stop=stop, **options)
-        stop.at_once = False
         if ranks.leads:
             click.echo(plain(str(model_path(out))))

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 RESIDENT_BYTES = 2**28  # larger data streams
 BLOCK_BYTES = 2**26
 RUNS_PER_BLOCK = 256  # a block mixes this many stretches of the file, which may be sorted
+FEWEST_STEPS = 8  # a block grows to hold this many batches, or they would repeat some rows and miss others
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,8 @@ class Batches:
         if not self._streams:
             return _Block(epoch, range(first, first + self.steps_per_epoch), (0,))
         runs = np.random.default_rng([self._seed, epoch]).permutation(len(self._run_weights))
-        blocks = np.array_split(runs, -(-len(runs) // RUNS_PER_BLOCK))
+        most = max(RUNS_PER_BLOCK, FEWEST_STEPS * self._size // self._run)
+        blocks = np.array_split(runs, -(-len(runs) // most))
         mass = np.cumsum([0, *(self._run_weights[block].sum() for block in blocks)])
         edges = np.rint(self.steps_per_epoch * mass / mass[-1]).astype(int)
         b = int(np.searchsorted(edges, within, side="right")) - 1

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import platform
+import sys
 from dataclasses import asdict, replace
 from pathlib import Path
-
-import numpy as np
 
 from gpuboltz import __version__
 from gpuboltz.model import Model
 from gpuboltz.training.loop import Training
 from gpuboltz.units import Spin
+
+LIBRARIES = ("numpy", "numba", "cupy", "mpi4py")  # recorded if they are in use
 
 
 def published(model: Model, training: Training) -> Model:
@@ -21,6 +22,7 @@ def published(model: Model, training: Training) -> Model:
         model = model.as_spins()
         for bias in [] if recipe.bias else model.biases:
             bias[:] = 0  # the change of coordinates leaves rounding errors
+    libraries = {name: sys.modules[name].__version__ for name in LIBRARIES if sys.modules.get(name)}
     provenance = {
         **model.provenance,
         "settings": {**asdict(recipe), "hidden": list(recipe.hidden)},
@@ -29,6 +31,6 @@ def published(model: Model, training: Training) -> Model:
         "device": engine.backend.device,
         "ranks": engine.ranks.size,
         "seconds": round(training.seconds, 1),
-        "versions": {"gpuboltz": __version__, "python": platform.python_version(), "numpy": np.__version__},
+        "versions": {"gpuboltz": __version__, "python": platform.python_version(), **libraries},
     }
     return replace(model, schema=data.schema.to_dict(), provenance=provenance)

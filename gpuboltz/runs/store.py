@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -26,8 +26,8 @@ MODEL, CHECKPOINT = "model.h5", "checkpoint.h5"
 
 def save_model(model: Model, path: str | Path) -> None:
     """Write ``model`` to an HDF5 file, atomically."""
-    with writing(path) as file:
-        write_model(file, model)
+    with replacing(path) as temporary:
+        temporary.write_bytes(file_image(lambda file: write_model(file, model)))
 
 
 def load_model(path: str | Path = "run") -> Model:
@@ -50,15 +50,13 @@ def model_path(path: str | Path) -> Path:
     return path / CHECKPOINT
 
 
-@contextmanager
-def writing(path: str | Path) -> Iterator[h5py.File]:
-    # Built in memory, because HDF5 cannot close a file cleanly on a full disk.
+def file_image(fill: Callable[[h5py.File], None]) -> memoryview:
+    """A file's bytes, built in memory because HDF5 cannot close a file cleanly on a full disk."""
     image = io.BytesIO()
     with h5py.File(image, "w") as file:
         file.attrs.update(format=FORMAT, format_version=VERSION)
-        yield file
-    with replacing(path) as temporary:
-        temporary.write_bytes(image.getbuffer())
+        fill(file)
+    return image.getbuffer()
 
 
 @contextmanager

@@ -17,7 +17,7 @@ def summarise(source: str | Path) -> dict[str, Any]:
         score = kept.get("valid_log_likelihood")
         facts = {
             "model": str(source),
-            "state": f"unfinished ({made['stage']}, update {made['step']})" if unfinished else "finished",
+            "state": "unfinished ({stage}, {step}/{steps})".format(**made) if unfinished else "finished",
             "layers": "-".join(map(str, model.widths)),
             "units": model.units.name,
             "parameters": sum(p.size for p in model.parameters),

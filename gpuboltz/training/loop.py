@@ -38,6 +38,9 @@ class Keeper:
     def between_spans(self, training: Training, reported: bool) -> None:
         """Training stands between two updates, perhaps with a new record in its history."""
 
+    def before_report(self, training: Training, judging: bool) -> None:
+        """Measuring comes next. It changes no weight, and takes long when ``judging``."""
+
     def while_judging(self, training: Training) -> None:
         """A chance to stop during a long estimate of log Z."""
 
@@ -87,7 +90,14 @@ class Training:
 
     def current(self) -> Progress:
         self.model()
-        return replace(self.progress, learning=self._learner.learning(), seconds=self.seconds)
+        swaps = self._new_swaps().tolist()
+        return replace(self.progress, learning=self._learner.learning(), seconds=self.seconds, swaps=swaps)
+
+    def _new_swaps(self) -> np.ndarray:
+        """Of all ranks, since the last record."""
+        if not self._learner.ladders:
+            return np.zeros(0, int)
+        return np.sum(self.engine.ranks.gather(self._learner.ladders.swaps()), axis=0) - self._swaps_recorded
 
     def _first_progress(self) -> Progress:
         plan, base = self.plan, base_rates(self.plan.data)
@@ -137,7 +147,7 @@ class Training:
         reports = max(1, -(-self.steps // self._interval))
         self._judged = {min(max(1, round(f * reports)) * self._interval, self.steps) for f in JUDGED_AT}
         self._logged = -(-reports // MAX_LOG_LINES) * self._interval
-        self._swaps_seen = self.progress.step, np.zeros(1)
+        self._swaps_recorded, self.progress.swaps = -np.array(self.progress.swaps or [0]), []
 
     def _run_stage(self) -> None:
         progress, span = self.progress, 1
@@ -164,6 +174,8 @@ class Training:
         last = progress.history[-1] if progress.history else {}
         if not due or (last.get("stage"), last.get("step")) == (self.stage, progress.step):
             return False
+        judging = "valid" in self._watched and not self.pretraining and progress.step in self._judged
+        self._keeper.before_report(self, judging)
         model = self.model()
         record = {
             "stage": self.stage,
@@ -172,13 +184,12 @@ class Training:
         }
         for name, monitor in self._monitors.items():
             record.update({f"{name}_{key}": value for key, value in monitor.measure().items()})
-        if "valid" in self._watched and not self.pretraining and progress.step in self._judged:
+        if judging:
             self._judge(model, record)
-        if self._learner.ladders and progress.step > self._swaps_seen[0]:
-            swaps = np.sum(self.engine.ranks.gather(self._learner.ladders.swaps()), axis=0)
-            offered = (progress.step - self._swaps_seen[0]) * self.plan.recipe.chains
-            record["swap_rates"] = ((swaps - self._swaps_seen[1]) / offered).round(4).tolist()
-            self._swaps_seen = progress.step, swaps
+        if self._learner.ladders and progress.step:
+            swaps, steps = self._new_swaps(), (progress.step - 1) % self._interval + 1
+            record["swap_rates"] = (swaps / (steps * self.plan.recipe.chains)).round(4).tolist()
+            self._swaps_recorded = self._swaps_recorded + swaps
         record["seconds"] = round(self.seconds, 3)
         progress.history.append(record)
         if progress.step % self._logged == 0 or progress.step in self._judged:

@@ -22,6 +22,7 @@ class Progress:
     best: Model | None = None
     history: list[dict[str, Any]] = field(default_factory=list)
     seconds: float = 0.0
+    swaps: list[int] = field(default_factory=list)  # between each pair of rungs, since the last record
 
     @property
     def best_record(self) -> dict[str, Any]:

@@ -40,6 +40,8 @@ class Learner:
         """``below`` holds the frozen RBMs that each batch is drawn up through, in pretraining."""
         if min(recipe.batch_size, recipe.chains) < engine.ranks.size:
             raise GpuboltzError(f"--batch-size and --chains must be at least the {engine.ranks.size} ranks")
+        if recipe.method == "cd" and recipe.chains != recipe.batch_size and engine.ranks.size > 1:
+            raise GpuboltzError("over several ranks --method cd needs one chain per row: leave out --chains")
         backend = self._backend = engine.backend
         self._ranks, self._recipe, self._seed, self._how = engine.ranks, recipe, seed, how
         self._rows, self._chains = engine.ranks.share(recipe.batch_size), engine.ranks.share(recipe.chains)
