@@ -14,7 +14,12 @@ from gpuboltz.units import Gaussian, Units
 
 OFFSET_RATE = 0.01
 MAX_UPDATES = 2**32 - 1  # steps key the random numbers as 32 bits
-ROWS, COLUMNS = 60_000, 784  # the rules below scale a recipe measured at this size, MNIST's
+REPORT_UPDATES = 500
+# The rules in ``choose`` scale this recipe, which suits data of this size.
+ROWS, COLUMNS, BATCH = 60_000, 784, 64
+HIDDEN, UPDATES, RATE, DECAY = 500, 18_000, 0.3, 4e-5
+ADAM_RATE = 0.015  # relative to SGD's
+MAX_DECAY = 0.1
 
 
 @dataclass(frozen=True)
@@ -91,25 +96,25 @@ def choose(settings: Settings, units: Units, rows: float, columns: int, steps_pe
         if values[name] is None:
             values[name] = value
 
-    length, breadth = rows / ROWS, columns / COLUMNS
-    default("hidden", (max(2, round(_rounded(500 * min(length, 4) ** 0.3 * breadth**0.5))),))
-    deep = len(values["hidden"]) > 1
-    updates = (
-        18_000 * length**0.1 * min(1, 64 / settings.batch_size) ** 0.5 * max(1, 64 / settings.batch_size)
-    )
-    default("epochs", max(1, round(updates / steps_per_epoch)))
-    default("pretrain_epochs", max(1, round(updates / steps_per_epoch)) if deep else 0)
-    default("report_every", 1 if settings.epochs is not None else math.ceil(500 / steps_per_epoch))
+    length, breadth, batch = rows / ROWS, columns / COLUMNS, settings.batch_size / BATCH
+    default("hidden", (max(2, round(_rounded(HIDDEN * min(length, 4) ** 0.3 * breadth**0.5))),))
+    # Small batches are noisy, so they take more and smaller steps; large ones need somewhat fewer.
+    updates = UPDATES * length**0.1 / batch**0.5
+    epochs = max(1, round(updates / steps_per_epoch))
+    default("epochs", epochs)
+    default("pretrain_epochs", epochs if len(values["hidden"]) > 1 else 0)
+    default("report_every", math.ceil(REPORT_UPDATES / steps_per_epoch) if settings.epochs is None else 1)
     default("chains", settings.batch_size)
     default("optimiser", "adam" if isinstance(units, Gaussian) else "sgd")
     adam = values["optimiser"] == "adam"
     default("momentum", 0.9 if adam else 0.0)
     default("final_momentum", values["momentum"])
-    rate = 0.3 * min(length, 1) ** 0.3 * min(1, settings.batch_size / 64)
-    default(
-        "lr", _rounded(rate / 30 if adam else rate * (1 - max(values["momentum"], values["final_momentum"])))
-    )
-    default("weight_decay", _rounded(2 / rows))
+    # A step moves a unit's field by more when more weights feed it, and few rows make a noisy gradient.
+    size = breadth * values["hidden"][0] / HIDDEN
+    rate = 2 * RATE / (1 + size**0.5) * min(length, 1) ** 0.25 * min(batch, 1) ** 0.5
+    inertia = max(values["momentum"], values["final_momentum"])
+    default("lr", _rounded(rate * (ADAM_RATE if adam else 1 - inertia)))
+    default("weight_decay", _rounded(min(MAX_DECAY, DECAY * breadth / length**1.4)))
     default("centring", settings.bias)
     return _consistent(Recipe(**values), steps_per_epoch)
 

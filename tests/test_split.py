@@ -1,0 +1,31 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpuboltz.data import load
+from gpuboltz.data.split import split_rows
+
+
+@given(seed=st.integers(0, 100), width=st.integers(9, 21))
+def test_identical_rows_stay_on_one_side(seed, width):
+    rng = np.random.default_rng(seed)
+    rows = rng.integers(0, 2, (600, width))[rng.integers(600, size=1000)]
+    split = split_rows(load(rows), 0.1, rng)
+    held, kept = ({row.tobytes() for row in rows[side]} for side in (split.training == 0, split.training > 0))
+    assert not held & kept
+    assert split.held_out == (split.training == 0).sum() > 30
+    assert split.shares.sum() == pytest.approx(1)
+
+
+def test_a_common_row_is_always_learned_and_counts_by_its_share():
+    rng = np.random.default_rng(0)
+    rows = np.vstack([np.ones((400, 30)), rng.integers(0, 2, (600, 30))])
+    split = split_rows(load(rows), 0.9, rng)
+    assert split.training[:400].all()
+    assert (split.judged[0], split.shares[0]) == (0, pytest.approx(0.4))
+
+
+def test_too_few_rows_are_not_split():
+    split = split_rows(load(np.eye(4)), 0.1, np.random.default_rng(0))
+    assert split.training.all() and not len(split.judged)

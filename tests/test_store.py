@@ -1,0 +1,79 @@
+"""The model file, as we write it and as others may."""
+
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+
+import gpuboltz
+from gpuboltz import GpuboltzError
+from tests import truth
+from tests.truth import MODELS
+
+FILES = Path(__file__).parent / "files"
+
+
+def minimal(path, text=str):
+    with h5py.File(path, "w") as file:
+        file.attrs.update(format=text("gpuboltz"), format_version=1)
+        for i, bias in enumerate(MODELS["rbm"].biases):
+            file.create_group(f"layers/{i}").attrs["units"] = text("bernoulli")
+            file[f"layers/{i}/bias"] = bias
+        file["weights/0"] = MODELS["rbm"].weights[0]
+    return path
+
+
+@pytest.mark.parametrize("model", [*MODELS.values(), truth.random_model((3, *[2] * 11), "spin")])
+def test_a_model_comes_back_whole(tmp_path, model):
+    gpuboltz.save(model, tmp_path / "new" / "model.h5")
+    back = gpuboltz.load(tmp_path / "new")
+    assert back.units.name == model.units.name and np.array_equal(back.base.bias, model.base.bias)
+    assert all(np.array_equal(a, b) for a, b in zip(back.parameters, model.parameters, strict=True))
+    assert [path.name for path in (tmp_path / "new").iterdir()] == ["model.h5"]
+
+
+@pytest.mark.parametrize("text", [str, np.bytes_])
+def test_the_documented_minimum_is_a_complete_model(tmp_path, text):
+    result = gpuboltz.evaluate(minimal(tmp_path / "m.h5", text), np.eye(5), backend="numpy")
+    assert result.log_z == pytest.approx(truth.log_sum(MODELS["rbm"]), abs=1e-4)
+    assert result.independent_fitted_to == "these rows"
+
+
+def replaced(name, value):
+    def change(file):
+        del file[name]
+        if isinstance(value, tuple):
+            file.create_dataset(name, value, "f4", chunks=(1, 1))
+        elif value is not None:
+            file[name] = value
+
+    return change
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda file: file.attrs.update(format_version=2), "version is 2"),
+        (lambda file: file.attrs.pop("format"), "no format"),
+        (lambda file: file["layers/0"].attrs.update(units="relu"), "unknown type 'relu'"),
+        (lambda file: file.attrs.update(provenance="{"), "cannot read"),
+        (replaced("layers/1/bias", None), "bias"),
+        (replaced("weights/0", np.zeros((3, 5))), r"shape \(3, 5\)"),
+        (replaced("weights/0", np.full((5, 3), np.nan)), "NaN"),
+        (replaced("weights/0", (10**7, 10**7)), "more memory"),
+    ],
+)
+def test_a_damaged_model_names_its_fault(tmp_path, damage, cause):
+    with h5py.File(minimal(tmp_path / "m.h5"), "r+") as file:
+        damage(file)
+    with pytest.raises(GpuboltzError, match=cause):
+        gpuboltz.load(tmp_path / "m.h5")
+
+
+@pytest.mark.parametrize(("kept", "cause"), [(0, "not an HDF5 file"), (3000, "truncated")])
+def test_a_cut_file_is_refused(tmp_path, kept, cause):
+    path = minimal(tmp_path / "m.h5")
+    path.write_bytes(path.read_bytes()[:kept])
+    with pytest.raises(GpuboltzError, match=cause):
+        gpuboltz.load(path)
