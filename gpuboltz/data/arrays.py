@@ -13,6 +13,7 @@ from typing import IO, Any
 import numpy as np
 
 from gpuboltz.data import table
+from gpuboltz.data.cells import Text
 from gpuboltz.data.streams import File
 from gpuboltz.data.table import Shape, Stored, Table, by
 from gpuboltz.data.wanted import Wanted
@@ -47,7 +48,7 @@ def array_table(name: str, array: Any, wanted: Wanted, matlab: bool = False) -> 
     if hasattr(array, "get") and type(array).__module__.startswith("cupy"):
         array = array.get()
     if isinstance(array, np.ma.MaskedArray):
-        array = array.astype(np.float64).filled(np.nan)
+        array = np.ma.filled(array.astype(np.float64), np.nan)
     sparse = hasattr(array, "tocsr")
     array = array if sparse else np.asarray(array)
     if (
@@ -70,8 +71,8 @@ def array_table(name: str, array: Any, wanted: Wanted, matlab: bool = False) -> 
         log.info("%s: taking its last axis for one-hot categories; --units bernoulli does not", name)
         return Table(name, array.argmax(axis=2).astype(np.int16), transposed=turn, categories=True)
     if array.dtype.kind in "USO" and array.ndim == 2:
-        cells = array.astype(str) if array.dtype.kind == "S" else array
-        return Table(name, list(cells.astype(object).T), transposed=turn)
+        words = (array.astype(str) if array.dtype.kind == "S" else array).astype(object)
+        return Table(name, list(map(Text.of, words.T)), transposed=turn)
     return _numeric_table(name, array, turn)
 
 
@@ -110,7 +111,7 @@ def _stored_npy(path: Path, offset: int, shape: Shape, dtype: np.dtype, axes: li
         with path.open("rb") as stream:
             for i, piece in enumerate(pieces):
                 stream.seek(offset + (i * length + start) * row_bytes)
-                if stream.readinto(piece) != len(piece):
+                if stream.readinto(piece.data) != len(piece):
                     raise GpuboltzError(f"{path} was cut short while it was in use")
         return pieces.view(dtype).reshape(*before, stop - start, *after).transpose(axes)
 

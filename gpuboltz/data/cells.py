@@ -5,9 +5,12 @@ from __future__ import annotations
 import math
 import re
 import unicodedata
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 # Only among numbers do these mean a missing value. Among categories "NA" and "?" are categories.
 MISSING_NUMBERS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "."})
@@ -58,26 +61,97 @@ def symbol(value: Any) -> str:
     return "" if value is None else str(value)
 
 
-def distinct(cells: np.ndarray) -> tuple[list[str], np.ndarray]:
-    """Symbols, and for each cell the index of its own. A symbol may be listed twice."""
-    if cells.dtype.kind in "iu" and cells.itemsize == 1:
-        codes = cells.view(np.uint8)
-        present = np.flatnonzero(np.bincount(codes.ravel("K"), minlength=256)).astype(np.uint8)
-        rank = np.zeros(256, np.uint8)
-        rank[present] = np.arange(len(present))
-        values, index = present.view(cells.dtype), rank[codes]
-    elif cells.dtype == object:
+@dataclass(frozen=True)
+class Text:
+    """A column that holds any text, as ``values[index]``, so that each spelling is looked at once."""
+
+    values: np.ndarray  # objects; each occurs in the column, and may be listed twice
+    index: np.ndarray
+    dtype = np.dtype(object)
+
+    @classmethod
+    def of(cls, column: Any) -> Text:
         import pandas as pd
 
-        index, values = pd.factorize(cells.ravel(), use_na_sentinel=False)
-    else:
-        values = np.unique(cells)
-        index = np.searchsorted(values, cells)
-    return [symbol(value) for value in values], index.reshape(cells.shape)
+        if isinstance(column, Text):
+            return column
+        index, values = pd.factorize(column)
+        values = np.asarray(values, object)
+        if index.min(initial=0) < 0:  # missing cells
+            index, values = index % (len(values) + 1), np.append(values, math.nan)
+        return cls(values, index.astype(np.min_scalar_type(len(values))))
+
+    @classmethod
+    def joined(cls, parts: list[Text]) -> Text:
+        *offsets, total = np.cumsum([0, *(len(part.values) for part in parts)]).tolist()
+        dtype = np.min_scalar_type(total)
+        index = [part.index.astype(dtype) + offset for part, offset in zip(parts, offsets, strict=True)]
+        return cls(np.concatenate([part.values for part in parts]), np.concatenate(index))
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> Text:
+        if isinstance(rows, slice) and rows.indices(len(self)) == (0, len(self), 1):
+            return self
+        present, index = np.unique(self.index[rows], return_inverse=True)
+        return Text(self.values[present], index)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return self.values[self.index]
+
+    def at(self, row: int) -> str:
+        return symbol(self.values[self.index[row]])
+
+    def equals(self, text: str) -> np.ndarray:
+        return (self.values == text)[self.index]
 
 
-def numbers(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A column of text as float64, and which of its cells are words."""
-    symbols, index = distinct(cells)
-    values = [number(text) for text in symbols]
-    return np.array(values, np.float64)[index], np.array([value is None for value in values])[index]
+Cells = np.ndarray | Text
+
+
+def narrowed(numbers: np.ndarray) -> np.ndarray:
+    """As bytes where that is exact: 0 and 1 would otherwise take eight times the room."""
+    if len(numbers) and -128 <= float(numbers[0]) < 256 and numbers[0] % 1 == 0:
+        for byte in (np.int8, np.uint8):
+            with np.errstate(invalid="ignore"):  # casting NaN
+                narrow = numbers.astype(byte)
+            if (narrow == numbers).all():
+                return narrow
+    return numbers
+
+
+def are_empty(column: Cells) -> np.ndarray:
+    if isinstance(column, Text):
+        return (column.values != column.values)[column.index]
+    return column != column
+
+
+def _values(cells: Cells) -> np.ndarray:
+    if isinstance(cells, Text):
+        return cells.values
+    if cells.itemsize > 1 or cells.size < 4096:
+        return np.unique(cells)
+    found, rest = b"", cells.tobytes()
+    while rest := rest.translate(None, found):  # several times faster than sorting or counting bytes
+        found += bytes(set(rest[:4096]))
+    return np.frombuffer(found, cells.dtype)
+
+
+def symbols(cells: Cells) -> set[str]:
+    return set(map(symbol, _values(cells)))
+
+
+def mapped(cells: Cells, meaning: Callable[[str], Any], dtype: DTypeLike) -> np.ndarray:
+    """The ``meaning`` of each cell's symbol."""
+    values = _values(cells)
+    meanings = np.array([meaning(symbol(value)) for value in values], dtype)
+    if isinstance(cells, Text):
+        return meanings.take(cells.index)
+    if cells.itemsize > 1:
+        return meanings.take(np.searchsorted(values, cells))
+    by_byte = np.zeros(256, dtype)
+    by_byte[values.view(np.uint8)] = meanings
+    if by_byte.itemsize == 1:
+        return np.frombuffer(cells.tobytes().translate(by_byte.tobytes()), dtype).reshape(cells.shape)
+    return by_byte.take(cells.view(np.uint8))

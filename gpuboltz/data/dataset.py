@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from gpuboltz.data import table as tables
-from gpuboltz.data.columns import match, row_weights, select
+from gpuboltz.data.columns import row_weights
 from gpuboltz.data.encoding import CategoryEncoder, NumberEncoder, refuse_non_finite
 from gpuboltz.data.inference import infer_schema
+from gpuboltz.data.matching import match
 from gpuboltz.data.reading import Reading
 from gpuboltz.data.schema import Schema
+from gpuboltz.data.selection import select
 from gpuboltz.data.sources import read_table
 from gpuboltz.data.table import Rows, Table, blocks, by
 from gpuboltz.errors import GpuboltzError
@@ -118,6 +120,8 @@ class Dataset:
 
 def _kept_in_memory(table: Table, encoder: NumberEncoder | CategoryEncoder) -> np.ndarray | None:
     """All rows in their compact encoding, unless that is large and they can be encoded on demand."""
+    if table.by_column and isinstance(encoder, CategoryEncoder):
+        return encoder.compact(slice(0, len(table)))  # it works a column at a time
     first = encoder.compact(slice(0, 1))
     if isinstance(table.values, np.ndarray) and np.may_share_memory(first, table.values):
         return encoder.compact(slice(0, len(table)))  # encoded already, so this is a view

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections import defaultdict
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -90,18 +90,18 @@ class CategoryEncoder:
         assert isinstance(schema.units, Categorical)
         self.table, self.columns, self.schema, self.gaps = table, columns, schema, gaps
         self.starts, self.width = schema.units.starts, schema.width
+        self.code_type = np.int8 if max(schema.units.sizes) < 128 else np.int32
         self._as_gaps: set[str] = set()
 
     @cached_property
     def _groups(self) -> list[tuple[dict[str, int], np.ndarray]]:
-        """Sites that can be looked up together, and the code of each of their symbols."""
+        """The code of each symbol of an alphabet, and the sites that share it."""
         sharing = defaultdict(list)
         for site in np.flatnonzero(self.columns >= 0).tolist():
             sharing[self.schema.alphabets[site]].append(site)
         return [
-            ({symbol: code for code, symbol in enumerate(alphabet)}, np.array(sites)[alike])
+            ({symbol: code for code, symbol in enumerate(alphabet)}, np.array(sites))
             for alphabet, sites in sharing.items()
-            for alike in self.table.alike(self.columns[sites])
         ]
 
     def _code(self, symbol: str, codes: dict[str, int]) -> int:
@@ -121,18 +121,26 @@ class CategoryEncoder:
         return _UNSEEN
 
     def compact(self, rows: Rows) -> np.ndarray:
-        """int16 (rows, sites): the place of each symbol in its alphabet, or `MISSING`."""
-        numbers = np.arange(*rows.indices(len(self.table))) if isinstance(rows, slice) else rows
-        coded = np.full((len(numbers), self.schema.sites), MISSING, np.int16)
+        """(rows, sites): the place of each symbol in its alphabet, or `MISSING`."""
+        table, columns = self.table, self.columns
+        numbers = range(len(table))[rows] if isinstance(rows, slice) else rows
+        coded = np.full(
+            (len(numbers), len(columns)), MISSING, self.code_type, "F" if table.by_column else "C"
+        )
+        block = None if table.by_column else table.read(rows, columns)
         for codes, sites in self._groups:
-            symbols, index = cells.distinct(self.table.read(rows, self.columns[sites]))
-            lookup = np.array([self._code(symbol, codes) for symbol in symbols], np.int16)
-            coded[:, slice(None) if len(sites) == len(self.columns) else sites] = lookup[index]
-        bad = coded < (MISSING if self.gaps else 0)
-        if bad.any():
-            row, site = np.unravel_index(bad.argmax(), bad.shape)
+            code = partial(self._code, codes=codes)
+            if block is None:
+                for site in sites:
+                    coded[:, site] = cells.mapped(table.values[columns[site]][rows], code, self.code_type)
+            else:
+                part = slice(None) if len(sites) == len(columns) else sites
+                coded[:, part] = cells.mapped(block[:, part], code, self.code_type)
+        least = MISSING if self.gaps else 0
+        if coded.min(initial=0) < least:
+            row, site = np.unravel_index((coded < least).argmax(), coded.shape)
             raise self._refusal(int(numbers[row]), int(site))
-        return coded
+        return np.ascontiguousarray(coded)
 
     def _refusal(self, row: int, site: int) -> Exception:
         value = self.table.read(slice(row, row + 1), self.columns[site : site + 1])[0, 0]

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,36 +17,24 @@ from gpuboltz.data.wanted import Wanted
 log = logging.getLogger("gpuboltz")
 
 
-def _columns(frame: pd.DataFrame) -> dict[int, np.ndarray]:
-    """Each column by position, as bytes where that is exact: 0 and 1 would take eight times the room."""
-    kinds = np.array([dtype.char if isinstance(dtype, np.dtype) else "O" for dtype in frame.dtypes])
-    columns = {}
-    for kind in np.unique(kinds):
-        positions = np.flatnonzero(kinds == kind)
-        part = frame.iloc[:, positions]
-        if np.dtype(kind).kind not in "iuf":
-            columns.update(zip(positions.tolist(), part.to_numpy(object, na_value=np.nan).T, strict=True))
-            continue
-        block = part.to_numpy().T
-        low, high = block.min(axis=1, initial=0), block.max(axis=1, initial=0)
-        exact = np.zeros(len(block), bool)
-        for byte, fits in ((np.int8, (low >= -128) & (high < 128)), (np.uint8, (low >= 0) & (high < 256))):
-            fits &= ~exact
-            if block.dtype.kind == "f":
-                fits &= (np.floor(block[:, :16]) == block[:, :16]).all(axis=1)  # spares most of the next
-                fits[fits] = (np.floor(block[fits]) == block[fits]).all(axis=1)
-            narrow = (block if fits.all() else block[fits]).astype(byte)
-            columns.update(zip(positions[fits].tolist(), narrow, strict=True))
-            exact |= fits
-        columns.update(zip(positions[~exact].tolist(), block[~exact] if exact.any() else block, strict=True))
-    return columns
+def columns_of(frame: pd.DataFrame) -> list[cells.Cells]:
+    arrays = (column.values for _, column in frame.items())
+    return [
+        cells.narrowed(a) if isinstance(a, np.ndarray) and a.dtype.kind in "iuf" else cells.Text.of(a)
+        for a in arrays
+    ]
 
 
-def gather(frames: Iterable[pd.DataFrame]) -> list[np.ndarray]:
-    """The columns of consecutive frames."""
-    chunks = [_columns(frame) for frame in frames]
-    width = len(chunks[0]) if chunks else 0
-    return [np.concatenate([chunk.pop(column) for chunk in chunks]) for column in range(width)]
+def joined(chunks: list[list[cells.Cells]]) -> list[cells.Cells]:
+    """The columns of consecutive chunks, which are emptied to make room."""
+    columns: list[cells.Cells] = []
+    while chunks[0]:
+        parts: list[Any] = [chunk.pop() for chunk in chunks]
+        is_text = any(isinstance(part, cells.Text) for part in parts)
+        columns.append(
+            cells.Text.joined(list(map(cells.Text.of, parts))) if is_text else np.concatenate(parts)
+        )
+    return columns[::-1]
 
 
 def oriented(table: Table, wanted: Wanted) -> Table:
@@ -57,20 +45,19 @@ def oriented(table: Table, wanted: Wanted) -> Table:
     labels = worded if 2 * len(worded) < table.width else [0] if table.names else []
     if table.names and table.names[0] == "":
         labels = sorted({0, *labels})
-    names = [cells.symbol(name) for name in table.values[labels[0]]] if labels else None
-    gone = {
-        *labels,
-        *find_columns(table, [name for name in wanted.reading.drop if name in (table.names or ())], "--drop"),
-    }
+    names = [cells.symbol(name) for name in np.asarray(table.values[labels[0]])] if labels else None
+    dropped = tuple(name for name in wanted.reading.drop if name in (table.names or ()))
+    gone = {*labels, *find_columns(table, dropped, "--drop")}
     if gone:
         log.info("%s: not samples: %s", table.name, listed([table.label(column) for column in sorted(gone)]))
     samples = np.array([column for column in range(table.width) if column not in gone], np.intp)
     turned = table.read(slice(None), samples)
     return replace(
         table,
-        values=list(turned),
+        values=list(map(cells.Text.of, turned) if turned.dtype == object else turned),
         names=names,
         transposed=True,
+        dropped=dropped,
         locate=lambda row: f"the sample in column {samples[row] + 1}",
     )
 
@@ -78,4 +65,4 @@ def oriented(table: Table, wanted: Wanted) -> Table:
 def frame_table(name: str, frame: pd.DataFrame, wanted: Wanted) -> Table:
     unnamed = list(frame.columns) == list(range(frame.shape[1]))
     names = None if unnamed else [str(column) for column in frame.columns]
-    return oriented(Table(name, gather([frame]), names, suffix=".csv"), wanted)
+    return oriented(Table(name, columns_of(frame), names, suffix=".csv"), wanted)

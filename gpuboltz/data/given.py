@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from gpuboltz.data.columns import ABSENT, Selection, match
+from gpuboltz.data.columns import ABSENT, Selection
 from gpuboltz.data.encoding import MISSING, CategoryEncoder, refuse_non_finite, white_level
+from gpuboltz.data.matching import match
 from gpuboltz.data.profile import Profile
 from gpuboltz.data.reading import Reading
 from gpuboltz.data.schema import Schema

@@ -24,7 +24,7 @@ _AMINO_ACIDS = "-ACDEFGHIKLMNPQRSTVWY"
 def infer_schema(table: Table, selection: Selection, weights: np.ndarray | None, reading: Reading) -> Schema:
     features = selection.features
     pixels = are_pixels(table, selection, reading)
-    kind = reading.units or _kind(table, selection, pixels)
+    kind = reading.units or _kind(table, selection, pixels, bool(reading.keep))
     if table.letters and kind != "categorical":
         raise table.error(f"an alignment holds categories, so --units {kind} does not apply")
     shape = _image_shape(table, len(features), reading, pixels)
@@ -71,7 +71,8 @@ def are_pixels(table: Table, selection: Selection, reading: Reading) -> bool:
     return high >= 250 and (bool(square) or reading.units == "bernoulli")
 
 
-def _kind(table: Table, selection: Selection, pixels: bool) -> str:
+def _kind(table: Table, selection: Selection, pixels: bool, vouched: bool) -> str:
+    """``vouched`` says that the user has confirmed an odd column as a feature."""
     features, profile = selection.features, selection.profile
     if table.categories or any(map(table.is_text, features)):
         _refuse_measurements(table, selection)
@@ -95,7 +96,8 @@ def _kind(table: Table, selection: Selection, pixels: bool) -> str:
     if high - low <= FEW_LEVELS:
         log.info("%s: taking the integers %d to %d for categories; see --units", table.name, low, high)
         return "categorical"
-    _refuse_unclear_integers(table, selection)
+    if not vouched:
+        _refuse_unclear_integers(table, selection)
     log.info("%s: taking the integers %d to %d for measurements; see --units", table.name, low, high)
     return "gaussian"
 
@@ -176,8 +178,10 @@ def _in_order(symbols: set[str]) -> tuple[str, ...]:
 
 def _symbols(table: Table, columns: np.ndarray) -> set[str]:
     symbols: set[str] = set()
-    for rows in blocks(len(table), len(columns) if table.by_column else table.width):
-        symbols.update(cells.distinct(table.read(rows, columns))[0])
+    whole_columns = (table.values[column] for column in columns)
+    row_blocks = (table.read(rows, columns) for rows in blocks(len(table), table.width))
+    for part in whole_columns if table.by_column else row_blocks:
+        symbols |= cells.symbols(part)
         if len(symbols) > MOST_CATEGORIES:
             where = table.label(columns[0]) if len(columns) == 1 else "it"
             raise table.error(f"{where} holds over {MOST_CATEGORIES} categories; see --drop and --units")

@@ -40,8 +40,12 @@ class Layout:
     width: int
 
 
+def _value(cell: str) -> float | None:
+    return cells.number(cell.replace(",", "."))
+
+
 def _is_word(cell: str) -> bool:
-    return cells.number(cell.replace(",", ".")) is None
+    return _value(cell) is None
 
 
 def _commonest(counts: list[int]) -> int:
@@ -83,34 +87,44 @@ class _Head:
 
     def strangeness(self, row: list[str], index: int) -> float:
         """The share of a row's cells that are words above numbers, or symbols that never recur below."""
+        later = self.records[index + 1 :]
+        others = [record for record in later if record.cells != row]  # joined files repeat their header
+        others = others if len(others) >= 0.9 * len(later) else later
+        below = {c: self._below(c, others) for c, numeric in enumerate(self.numeric) if not numeric}
+        if len(others) < 20:  # too few to show each column's own symbols
+            below = dict.fromkeys(below, [cell for column in below.values() for cell in column])
         strange = []
-        for column, (cell, numeric) in enumerate(zip(row, self.numeric, strict=False)):
-            if cell.strip() and numeric:
+        for column, cell in enumerate(map(str.strip, row[: len(self.numeric)])):
+            if cell and self.numeric[column]:
                 strange.append(_is_word(cell))
-            elif cell.strip():
-                below = self._below(column, self.records[index + 1 :])
-                if len(set(below)) < 0.7 * len(below):
-                    strange.append(cell.strip() not in below)
+            elif cell and len(set(below[column])) < 0.7 * len(below[column]):
+                strange.append(cell not in below[column])
         return sum(strange) / len(strange) if strange else math.nan
+
+    def preamble(self) -> int:
+        """How many records at the top are set apart by a blank line, and are unlike data."""
+        for index, (record, following) in enumerate(pairwise(self.records[:12])):
+            is_data = self.is_full(record) and not self.strangeness(record.cells, index) >= 0.5
+            if is_data or not any(map(_is_word, record.cells)):
+                break
+            if following.before > record.before + 1:
+                return index + 1
+        return 0
 
     def numbers_columns(self, row: list[str], index: int) -> bool:
         """Whether a row of numbers is a header: 0, 1, 2 as pandas writes it, or years or positions."""
-        columns = [
-            c for c, cell in enumerate(row[: len(self.numeric)]) if self.numeric[c] and not _is_word(cell)
-        ]
+        judged = zip(row, self.numeric, strict=False)
         tops = {
-            c: value
-            for c in columns
-            if math.isfinite(value := cells.number(row[c]) or 0.0) and row[c].strip()
+            c: int(cell) for c, (cell, numeric) in enumerate(judged) if numeric and cell.strip().isdecimal()
         }
         values = list(tops.values())
-        if len(values) < 3 or any(a >= b for a, b in pairwise(values)) or any(value % 1 for value in values):
+        if len(values) < max(3, sum(self.numeric) - 2) or any(a >= b for a, b in pairwise(values)):
             return False
-        below = {c: [cells.number(x) or 0.0 for x in self._below(c, self.records[index + 1 :])] for c in tops}
-        outside = sum(bool(xs) and not min(xs) <= tops[c] <= max(xs) for c, xs in below.items())
-        if values[0] in (0, 1) and values[-1] - values[0] == len(values) - 1:
-            return len(values) > 5 or outside > 0 or any(x % 1 for xs in below.values() for x in xs)
-        everything = [x for xs in below.values() for x in xs]
+        below = {c: [_value(cell) or 0.0 for cell in self._below(c, self.records[index + 1 :])] for c in tops}
+        everything = [value for column in below.values() for value in column]
+        if values[0] <= 1 and values[-1] - values[0] == len(values) - 1:
+            highest = max(everything, default=math.inf)
+            return values[-1] > highest or any(value % 1 for value in everything) or len(values) > 12
         return len(self.records) > 5 and values[0] > max(everything, default=math.inf)
 
     def as_header(self, record: Record) -> list[str] | None:
@@ -118,7 +132,7 @@ class _Head:
         row = list(record.cells)
         if self.is_comment(record):  # as NumPy writes a header
             row = [row[0].lstrip("#% "), *row[1:]]
-            row = row[1:] if not row[0] and len(row) > self.filled else row
+            row = row if row[0] else row[1:]
         if len(row) == self.length - 1 == self.filled - 1:  # R leaves the row names unnamed
             first = self._below(0, self.body)
             if len(set(first)) == len(first) and all(_is_word(x) or x.isdigit() for x in first):
@@ -128,14 +142,17 @@ class _Head:
 
 def _known_header(records: list[Record], schema: Schema | None) -> int | None:
     """The record that has the model's column names, if one does."""
-    if schema is None or schema.columns is None:
+    if schema is None or schema.columns is None or schema.transposed:
         return None
     symbols = {cells.folded(symbol) for alphabet in set(schema.alphabets) for symbol in alphabet}
     names = {cells.folded(name) for name in schema.columns if _is_word(name)} - symbols
-    matches = [
-        sum(cells.folded(cell.lstrip("#")) in names for cell in record.cells) for record in records[:30]
-    ]
-    return matches.index(max(matches)) if max(matches) else None
+    for index, record in enumerate(records[:30]):
+        row = [cells.folded(cell.lstrip("#")) for cell in record.cells[:_JUDGED_COLUMNS] if cell.strip()]
+        if len(names.intersection(row)) >= max(1, min(len(row) // 2, len(names) // 2)) and all(
+            map(_is_word, row[1:])
+        ):
+            return index
+    return None
 
 
 def _find_header(
@@ -145,14 +162,16 @@ def _find_header(
     row = head.records[first].cells
     strangeness = head.strangeness(row, first)
     is_alone = len(head.records) == 1 and schema is None and all(map(_is_word, row))
-    if header or is_alone or strangeness >= _SURELY_HEADER or head.numbers_columns(row, first):
+    if is_alone or strangeness >= _SURELY_HEADER or head.numbers_columns(row, first):
         return first
     above = head.as_header(head.records[first - 1]) if first else None
     if above and head.strangeness(above, first - 1) >= _SURELY_HEADER:
         return first - 1
+    if header:
+        return first
     if strangeness <= _SURELY_DATA or not any(map(_is_word, row)):
         return None
-    if schema is not None and (schema.alphabets or math.isnan(strangeness)):
+    if schema is not None and not schema.transposed and (schema.alphabets or math.isnan(strangeness)):
         return None  # it would have had the model's names
     line = head.records[first].before + 1
     raise GpuboltzError(f"{name}: line {line} may be column names or data: pass --header or --no-header")
@@ -163,31 +182,31 @@ def find_layout(
 ) -> Layout:
     """``records`` are the first rows of a file that are not blank."""
     head = _Head(records, gaps)
-    shaped = (i for i, record in enumerate(records) if head.is_full(record) and not head.is_comment(record))
-    first = next(shaped, 0)
+    top = head.preamble()
+    shaped = (
+        i for i in range(top, len(records)) if head.is_full(records[i]) and not head.is_comment(records[i])
+    )
+    first = next(shaped, top)
     at = None if header is False else _known_header(records, schema)
     if at is None and header is not False:
         at = _find_header(name, head, first, header, schema)
-    if at is None:
-        start = next((i for i in range(first) if not _is_title(head, i)), first)
-        return Layout(None, records[start:], records[:start], head.length if gaps else head.filled)
-    start = at + 1
-    while any(head.numeric) and start < len(records) - 1 and _is_second_header(head, start):
+    if at is not None:
+        return _under_header(head, at)
+    start = next((i for i in range(top, first) if not _is_title(head, i)), first)
+    return Layout(None, records[start:], records[:start], head.length if gaps else head.filled)
+
+
+def _under_header(head: _Head, at: int) -> Layout:
+    records, start = head.records, at + 1
+    while start < len(records) - 1 and _is_second_header(head, start):
         start += 1
     # Of several rows of words, such as groups, names and units, the names differ the most.
     at = max(range(at, start), key=lambda i: len(set(records[i].cells) - {""}))
-    row = head.as_header(records[at]) or records[at].cells
-    width = max(
-        Record(0, row).filled, 0 if start == len(records) else _commonest([r.filled for r in records[start:]])
-    )
+    row, rows = head.as_header(records[at]) or records[at].cells, records[start:]
+    width = max(Record(0, row).filled, _commonest([record.filled for record in rows]) if rows else 0)
     names = [cells.tidy(cell) for cell in row[:width]] + [""] * (width - len(row))
-    numbered = [text for text in names if text] == list(map(str, range(sum(map(bool, names)))))
-    return Layout(
-        None if numbered and all(names) else names,
-        records[start:],
-        records[:at] + records[at + 1 : start],
-        width,
-    )
+    are_positions = names == list(map(str, range(width)))
+    return Layout(None if are_positions else names, rows, records[:at] + records[at + 1 : start], width)
 
 
 def _is_title(head: _Head, index: int) -> bool:

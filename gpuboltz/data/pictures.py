@@ -90,7 +90,7 @@ def read_pictures(path: Path, wanted: Wanted) -> Table:
     if shape is not None and channels_first:
         shape = (*shape[1:], shape[0])
     resize = reading.image_shape is not None
-    first = _pixels(paths[0], shape and (shape[0], shape[1]), resize, gaps)
+    first = _pixels(paths[0], (shape[0], shape[1]) if shape else None, resize, gaps)
     size = (first.shape[0], first.shape[1])
     stack = np.empty((len(paths), *first.shape), np.float32 if gaps else np.uint8)
     for row, file in enumerate(paths):

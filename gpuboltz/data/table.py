@@ -51,7 +51,7 @@ class Stored:
 class Table:
     """``values`` is one (rows, ...) array, dense, sparse or `Stored`, or a list of columns.
 
-    In a list each column has its own dtype, and one that holds any text has dtype object.
+    In a list each column has its own dtype, and one that holds any text is a `cells.Text`.
     """
 
     name: str
@@ -63,6 +63,7 @@ class Table:
     letters: bool = False  # the values are the ASCII codes of an alignment
     categories: bool = False  # the values are known to be codes of symbols
     transposed: bool = False
+    dropped: tuple[str, ...] = ()  # names for --drop that were used up before transposing
     # Names a row in a message. Finding a line may mean reading the file again.
     locate: Callable[[int], str] = field(default=lambda row: f"row {row + 1}")
 
@@ -87,7 +88,7 @@ class Table:
     def read(self, rows: Rows, columns: np.ndarray) -> np.ndarray:
         """A (rows, columns) block, which may be a view."""
         if self.by_column:
-            return np.array([self.values[column][rows] for column in columns.tolist()]).T
+            return np.array([np.asarray(self.values[column][rows]) for column in columns.tolist()]).T
         block = self.values[rows]
         block = block.toarray() if hasattr(block, "toarray") else block.reshape(len(block), self.width)
         if block.dtype == bool:
@@ -97,7 +98,7 @@ class Table:
 
     def column(self, column: int) -> np.ndarray:
         if self.by_column:
-            return self.values[column]
+            return np.asarray(self.values[column])
         only = np.array([column])
         return np.concatenate([self.read(rows, only)[:, 0] for rows in blocks(len(self), self.width)])
 

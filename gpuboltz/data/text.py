@@ -15,7 +15,7 @@ import pandas as pd
 from clevercsv import Detector
 
 from gpuboltz.data import cells
-from gpuboltz.data.frames import gather, oriented
+from gpuboltz.data.frames import columns_of, joined, oriented
 from gpuboltz.data.layout import Layout, Record, find_layout
 from gpuboltz.data.schema import DELIMITERS
 from gpuboltz.data.streams import File
@@ -28,7 +28,9 @@ log = logging.getLogger("gpuboltz")
 MOST_COLUMNS = 500_000
 _HEAD_ROWS, _HEAD_CELLS = 200, 200_000  # how much of a file decides its layout
 _SNIFFED_CHARACTERS = 1 << 14
-_CHUNK_CELLS = 1 << 21
+_CHUNK_CELLS = 1 << 22  # more for a wide table, since pandas has a cost per column and chunk
+_TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
+_PADDING = re.compile(r"(?<=[ ,;|\t]) +| (?=[,;|\t])")  # it would pass for a separator
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
@@ -40,7 +42,7 @@ def _sniff(file: File) -> str:
             if "\0" in line:
                 raise GpuboltzError(f"{file.name} has NUL bytes, so it is not text, nor another known format")
             if line.strip(" \n") and not (line.startswith("#") and size < _SNIFFED_CHARACTERS):
-                sample.append(re.sub(" +", " ", line[:_SNIFFED_CHARACTERS].strip(" \n")))  # padding is noise
+                sample.append(_PADDING.sub("", line[:_SNIFFED_CHARACTERS].strip(" \n")))
             size += len(line)
             if size > _SNIFFED_CHARACTERS and len(sample) >= 6:
                 break
@@ -97,8 +99,7 @@ class _Text:
                 keep_default_na=False,  # "NA" and "None" can be categories
                 na_values=[""],
                 float_precision="round_trip" if self.gaps else None,
-                low_memory=False,
-                chunksize=max(256, _CHUNK_CELLS // span),
+                chunksize=max(_CHUNK_CELLS // span, min(4096, 16 * _CHUNK_CELLS // span)),
             )
 
     def refuse_ragged(self, layout: Layout, span: int) -> None:
@@ -127,61 +128,62 @@ def _refuse_thousands_points(name: str, layout: Layout) -> None:
             re.fullmatch(r"-?[1-9]\d{0,2}(\.\d{3})+", sample[line]) for line in pointed
         ):
             raise GpuboltzError(
-                f"{name}, line {pointed[0]}: the point in {sample[pointed[0]]} may mark thousands or decimals; "
-                "save numbers without thousands marks, or with decimal commas"
+                f"{name}, line {pointed[0]}: the point in {sample[pointed[0]]} may mark thousands or "
+                "decimals; save numbers without thousands marks, or with decimal commas"
             )
 
 
 def _drop_totals(table: Table) -> None:
     """A last row headed "Total" sums the others up."""
-    labels = [column for column in table.values[:3] if column.dtype == object]
-    for column in labels if len(table) > 2 else ():
-        is_total = cells.folded(str(column[-1])).rstrip(":") in ("total", "totals", "sum", "grandtotal")
-        if is_total and not (column[:-1] == column[-1]).any():
+    for column in table.values[:3] if len(table) > 2 else ():
+        is_total = isinstance(column, cells.Text) and _TOTAL.fullmatch(column.at(-1))
+        if is_total and not column.equals(column.at(-1))[:-1].any():
             log.info("%s: leaving out the last row: it holds totals", table.name)
             table.values = [column[:-1] for column in table.values]
             return
 
 
-def _is_empty(column: np.ndarray) -> np.ndarray:
-    return column != column if column.dtype.kind in "fO" else np.zeros(len(column), bool)
-
-
-def _read_columns(text: _Text, layout: Layout) -> list[np.ndarray]:
+def _read_columns(text: _Text, layout: Layout) -> list[cells.Cells]:
     # pandas pads a short row, and cuts a long one that starts a chunk, so a spare column watches for that.
     span = max(layout.width, *(len(record.cells) for record in layout.rows)) + 1
     decimal = _decimal_mark(layout, text.delimiter)
+    chunks = []
     try:
-        with warnings.catch_warnings(action="ignore", category=pd.errors.ParserWarning):
-            columns = gather(
-                _trimmed(frame, text, layout, span) for frame in text.frames(layout, span, decimal)
-            )
+        with warnings.catch_warnings(action="ignore"):  # of long rows and mixed types, both handled here
+            for columns in map(columns_of, text.frames(layout, span, decimal)):
+                if not all(cells.are_empty(spare).all() for spare in columns[layout.width :]):
+                    text.refuse_ragged(layout, span)
+                chunks.append(
+                    columns[: layout.width] if text.gaps else _without_blank_rows(columns[: layout.width])
+                )
     except pd.errors.ParserError:
         text.refuse_ragged(layout, span)
         raise
-    if _is_empty(columns[-1]).any():
+    columns = joined(chunks)
+    if cells.are_empty(columns[-1]).any():
         text.refuse_ragged(layout, span)
     if decimal == ",":  # pandas leaves a column's numbers as text if there is one word among them
-        for column in (column for column in columns if column.dtype == object):
-            column[:] = [x.replace(",", ".") if _DECIMAL_COMMA.fullmatch(str(x)) else x for x in column]
+        for values in (column.values for column in columns if isinstance(column, cells.Text)):
+            values[:] = [x.replace(",", ".") if _DECIMAL_COMMA.fullmatch(str(x)) else x for x in values]
     return columns
 
 
-def _trimmed(frame: pd.DataFrame, text: _Text, layout: Layout, span: int) -> pd.DataFrame:
-    """Without the spare columns, and without rows of bare separators unless those are rows to fill in."""
-    if frame.iloc[:, layout.width :].notna().any(axis=None):
-        text.refuse_ragged(layout, span)
-    frame = frame.iloc[:, : layout.width]
-    if not text.gaps and frame.iloc[:, -1].isna().any():
-        frame = frame.dropna(how="all")
-    return frame
+def _without_blank_rows(columns: list[cells.Cells]) -> list[cells.Cells]:
+    blank = np.ones(len(columns[0]), bool)
+    for column in columns:
+        blank &= cells.are_empty(column)
+        if not blank.any():
+            return columns
+    return [column[~blank] for column in columns]
 
 
 def _refuse_repeated_header(table: Table) -> None:
     """Files that were joined end to end would otherwise gain their column names as categories."""
     if table.names and table.width > 1 and all(map(table.is_text, range(table.width))):
-        repeats = (table.values[0] == table.names[0]) & (table.values[-1] == table.names[-1])
-        if repeats.any():
+        repeats = np.ones(len(table), bool)
+        for column, name in zip(table.values[:8], table.names, strict=False):
+            repeats &= column.equals(name)
+        if repeats.sum() in range(1, 1 + len(table) // 10):
             raise table.error(f"{table.locate(int(repeats.argmax()))} repeats the header")
 
 
@@ -204,7 +206,7 @@ def read_text(file: File, wanted: Wanted) -> Table:
     if text.delimiter == ";":
         _refuse_thousands_points(file.name, layout)
     columns = _read_columns(text, layout)
-    if gaps and layout.names is None and not wanted.fits(len(columns)) and _is_empty(columns[-1]).all():
+    if gaps and layout.names is None and not wanted.fits(len(columns)) and cells.are_empty(columns[-1]).all():
         columns.pop()  # a trailing separator
     suffix = {"\t": ".tsv", " ": ".txt"}.get(text.delimiter, ".csv")
     table = Table(file.name, columns, layout.names, suffix, text.delimiter, locate=locate)

@@ -70,6 +70,7 @@ def open_writer(
 
 
 def _npy_sink(stream: IO[bytes], count: int) -> Sink:
+    """Writes ``count`` rows as NPY. The first chunk decides their width and type."""
     started = False
 
     def sink(values: np.ndarray) -> None:
@@ -132,10 +133,8 @@ def _spelled(values: np.ndarray) -> list[list[str]]:
         digits = values.astype(str) if values.dtype == np.float32 else values
         return [[str(value).removesuffix(".0") for value in row] for row in digits.tolist()]
     if values.dtype.kind == "U":
-        symbols, index = np.unique(values, return_inverse=True)
-        return np.array([cells.as_text(str(symbol)) for symbol in symbols], object)[index].tolist()
-    texts, index = cells.distinct(values.astype(np.int8) if values.dtype.kind == "f" else values)
-    return np.array(texts, object)[index].tolist()
+        return cells.mapped(values, cells.as_text, object).tolist()
+    return cells.mapped(values.astype(np.int8) if values.dtype.kind == "f" else values, str, object).tolist()
 
 
 @contextmanager
@@ -145,9 +144,14 @@ def _delimited(path: Path, schema: Schema, count: int) -> Iterator[Sink]:
     delimiter = schema.delimiter if suffix == schema.default_suffix else usual
     # A spreadsheet may split at any of these, and would find a formula in the second half of a cell.
     words = {*(schema.columns or ()), *(symbol for alphabet in set(schema.alphabets) for symbol in alphabet)}
-    quoting = csv.QUOTE_ALL if any(mark in word for word in words for mark in ",;\t\r") else csv.QUOTE_MINIMAL
+    splits = any(mark in word for word in words for mark in ",;\t\r")
     with _text_stream(path) as stream:
-        writer = csv.writer(stream, delimiter=delimiter, lineterminator="\n", quoting=quoting)
+        writer = csv.writer(
+            stream,
+            delimiter=delimiter,
+            lineterminator="\n",
+            quoting=csv.QUOTE_ALL if splits else csv.QUOTE_MINIMAL,
+        )
         if schema.columns:
             writer.writerow(map(cells.as_text, schema.columns))
         yield lambda values: writer.writerows(_spelled(values))
