@@ -8,7 +8,7 @@ Pass ``ranks=MpiRanks()`` on every rank to share the work over MPI.
 from __future__ import annotations
 
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -29,6 +29,9 @@ from gpuboltz.observed import Observed
 from gpuboltz.options import Sampling, Scoring, checked
 from gpuboltz.progress import log
 from gpuboltz.ranks import Ranks
+from gpuboltz.runs.exchange import export_model as export_model
+from gpuboltz.runs.exchange import import_model as import_model
+from gpuboltz.runs.outputs import refuse_to_replace, require_suffix
 from gpuboltz.runs.provenance import published
 from gpuboltz.runs.run import run_in_folder
 from gpuboltz.runs.signals import Stop
@@ -217,20 +220,6 @@ def open_engine(backend: str | Backend, ranks: Ranks | None = None) -> Engine:
     shared = f", {ranks.size} ranks" if ranks.size > 1 else ""
     log.info("backend: %s (%s%s)", engine.backend.name, engine.backend.device, shared)
     return engine
-
-
-def require_suffix(path: str | Path, *suffixes: str) -> None:
-    if Path(path).suffix.lower() not in suffixes:
-        raise GpuboltzError(f"cannot write {path}: its extension must be {' or '.join(suffixes)}")
-
-
-def refuse_to_replace(outputs: Sequence[Path], inputs: Sequence[Any]) -> None:
-    sources = {Path(source).resolve() for source in inputs if isinstance(source, str | Path)}
-    for path in outputs:
-        if path.resolve() in sources:
-            raise GpuboltzError(
-                f"{path} is an input of this command, and would be lost: choose another --out"
-            )
 
 
 def _model(source: ModelSource) -> Model:

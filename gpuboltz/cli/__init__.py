@@ -8,6 +8,7 @@ from gpuboltz import __version__
 from gpuboltz.allowance import cap_threads
 from gpuboltz.cli.doctor import doctor
 from gpuboltz.cli.evaluate import evaluate
+from gpuboltz.cli.exchange import export, import_
 from gpuboltz.cli.filters import filters
 from gpuboltz.cli.info import info
 from gpuboltz.cli.sample import sample
@@ -16,7 +17,7 @@ from gpuboltz.cli.transform import transform
 
 
 @click.group(
-    commands=[train, sample, filters, evaluate, transform, info, doctor],
+    commands=[train, sample, filters, evaluate, transform, info, import_, export, doctor],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(__version__, prog_name="gpuboltz")

@@ -1,0 +1,23 @@
+"""Checks on where a command is to write, made before any work."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from gpuboltz.errors import GpuboltzError
+
+
+def require_suffix(path: str | Path, *suffixes: str) -> None:
+    if Path(path).suffix.lower() not in suffixes:
+        raise GpuboltzError(f"cannot write {path}: its extension must be {' or '.join(suffixes)}")
+
+
+def refuse_to_replace(outputs: Sequence[Path], inputs: Sequence[Any]) -> None:
+    sources = {Path(source).resolve() for source in inputs if isinstance(source, str | Path)}
+    for path in outputs:
+        if path.resolve() in sources:
+            raise GpuboltzError(
+                f"{path} is an input of this command, and would be lost: choose another --out"
+            )
