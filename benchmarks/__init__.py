@@ -1,0 +1,1 @@
+"""Timings of gpuboltz beside its peers. Run `python -m benchmarks --help` at the top of the repository."""
