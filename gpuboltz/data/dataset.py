@@ -135,6 +135,10 @@ def _kept_in_memory(table: Table, encoder: NumberEncoder | CategoryEncoder) -> n
     return kept
 
 
+def _encoding(schema: Schema) -> tuple[Any, ...]:
+    return schema.sites, schema.alphabets, schema.centre, schema.spread
+
+
 def load(
     source: Any, reading: Reading | None = None, schema: Schema | None = None, split: str = "train"
 ) -> Dataset:
@@ -144,9 +148,9 @@ def load(
     the part of MNIST, or the array of that name from a file that holds several.
     """
     if isinstance(source, Dataset):
-        if schema is not None and source.schema.width != schema.width:
+        if schema is not None and _encoding(source.schema) != _encoding(schema):
             raise GpuboltzError(
-                f"{source.name} has {source.schema.width} columns, but the model needs {schema.width}"
+                f"{source.name} is not encoded as the model needs: load it with the model's schema"
             )
         return source
     reading = reading or Reading()

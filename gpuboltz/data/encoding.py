@@ -54,12 +54,24 @@ def white_level(table: Table, selection: Selection, schema: Schema, reading: Rea
     raise AssertionError("the profile saw a value that the table does not hold")
 
 
+def _refuse_far_values(table: Table, selection: Selection, schema: Schema) -> None:
+    """The square of a standardised value has to fit in float32."""
+    (centre, spread), columns, profile = schema.scaling, selection.features, selection.profile
+    low, high = centre - 1e15 * spread, centre + 1e15 * spread
+    if (profile.low[columns] < low).any() or (profile.high[columns] > high).any():
+        table.refuse_where(
+            columns, lambda x: (x < low) | (x > high), lambda x: f"holds {x:g}, far beyond the training data"
+        )
+
+
 class NumberEncoder:
     """Bernoulli, spin and Gaussian rows: uint8 in units of 1 / 255 where that is exact, else float32."""
 
     def __init__(self, table: Table, selection: Selection, schema: Schema, reading: Reading) -> None:
         self.table, self.columns, self.schema = table, selection.features, schema
         gaussian = schema.kind == "gaussian"
+        if gaussian:
+            _refuse_far_values(table, selection, schema)
         self.white = 1 if gaussian else white_level(table, selection, schema, reading)
         self.dtype = np.dtype(
             np.float32 if gaussian or not selection.profile.whole[self.columns].all() else np.uint8

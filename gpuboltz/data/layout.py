@@ -48,6 +48,10 @@ def _is_word(cell: str) -> bool:
     return _value(cell) is None
 
 
+def _is_missing(cell: str) -> bool:
+    return cell.lower() in cells.MISSING_NUMBERS
+
+
 def _commonest(counts: list[int]) -> int:
     return max(Counter(counts).items(), key=lambda item: item[::-1])[0]
 
@@ -63,9 +67,8 @@ class _Head:
         self.numeric = [self._is_numeric(c) for c in range(min(self.length, _JUDGED_COLUMNS))]
 
     def _below(self, column: int, records: list[Record]) -> list[str]:
-        return [
-            text for record in records for cell in record.cells[column : column + 1] if (text := cell.strip())
-        ]
+        texts = (record.cells[column].strip() for record in records if column < len(record.cells))
+        return [text for text in texts if not _is_missing(text)]
 
     def _is_numeric(self, column: int) -> bool:
         words = [_is_word(cell) for cell in self._below(column, self.body[-20:])]
@@ -95,9 +98,11 @@ class _Head:
             below = dict.fromkeys(below, [cell for column in below.values() for cell in column])
         strange = []
         for column, cell in enumerate(map(str.strip, row[: len(self.numeric)])):
-            if cell and self.numeric[column]:
+            if _is_missing(cell):
+                continue
+            if self.numeric[column]:
                 strange.append(_is_word(cell))
-            elif cell and len(set(below[column])) < 0.7 * len(below[column]):
+            elif len(set(below[column])) < 0.7 * len(below[column]):
                 strange.append(cell not in below[column])
         return sum(strange) / len(strange) if strange else math.nan
 
@@ -144,13 +149,12 @@ def _known_header(records: list[Record], schema: Schema | None) -> int | None:
     """The record that has the model's column names, if one does."""
     if schema is None or schema.columns is None or schema.transposed:
         return None
-    symbols = {cells.folded(symbol) for alphabet in set(schema.alphabets) for symbol in alphabet}
-    names = {cells.folded(name) for name in schema.columns if _is_word(name)} - symbols
+    columns = list(map(cells.folded, schema.columns))
+    names = set(filter(_is_word, columns)) - set(map(cells.folded, schema.vocabulary))
     for index, record in enumerate(records[:30]):
         row = [cells.folded(cell.lstrip("#")) for cell in record.cells[:_JUDGED_COLUMNS] if cell.strip()]
-        if len(names.intersection(row)) >= max(1, min(len(row) // 2, len(names) // 2)) and all(
-            map(_is_word, row[1:])
-        ):
+        enough = len(names.intersection(row)) >= max(1, min(len(row), len(names)) // 2)
+        if (enough and all(map(_is_word, row[1:]))) or (index == 0 and row == columns[:_JUDGED_COLUMNS]):
             return index
     return None
 
@@ -160,7 +164,9 @@ def _find_header(
 ) -> int | None:
     """``first`` is the first record with the shape of a row. The header is that one or just above it."""
     row = head.records[first].cells
-    strangeness = head.strangeness(row, first)
+    words = [cells.tidy(cell) for cell in row if _is_word(cell)]
+    are_symbols = schema is not None and 2 * sum(word in schema.vocabulary for word in words) > len(words)
+    strangeness = head.strangeness(row, first) if words and not are_symbols else 0.0
     is_alone = len(head.records) == 1 and schema is None and all(map(_is_word, row))
     if is_alone or strangeness >= _SURELY_HEADER or head.numbers_columns(row, first):
         return first
@@ -169,10 +175,8 @@ def _find_header(
         return first - 1
     if header:
         return first
-    if strangeness <= _SURELY_DATA or not any(map(_is_word, row)):
+    if strangeness <= _SURELY_DATA or (schema is not None and math.isnan(strangeness)):
         return None
-    if schema is not None and not schema.transposed and (schema.alphabets or math.isnan(strangeness)):
-        return None  # it would have had the model's names
     line = head.records[first].before + 1
     raise GpuboltzError(f"{name}: line {line} may be column names or data: pass --header or --no-header")
 
@@ -198,7 +202,7 @@ def find_layout(
 
 def _under_header(head: _Head, at: int) -> Layout:
     records, start = head.records, at + 1
-    while start < len(records) - 1 and _is_second_header(head, start):
+    while not head.gaps and start < len(records) - 1 and _is_second_header(head, start):
         start += 1
     # Of several rows of words, such as groups, names and units, the names differ the most.
     at = max(range(at, start), key=lambda i: len(set(records[i].cells) - {""}))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections import Counter
 from collections.abc import Iterable
 
@@ -23,6 +24,8 @@ from gpuboltz.data.reading import Reading
 from gpuboltz.data.schema import Schema
 from gpuboltz.data.table import Table, listed, quoted
 
+log = logging.getLogger("gpuboltz")
+
 
 def match(table: Table, reading: Reading, schema: Schema, gaps: bool = False) -> Selection:
     """The columns of a later file that are the schema's sites. With ``gaps``, some may be `ABSENT`."""
@@ -42,6 +45,10 @@ def match(table: Table, reading: Reading, schema: Schema, gaps: bool = False) ->
     else:
         features, weights = _by_position(table, reading, schema, weights)
     leave_out(table, [], set(range(table.width)) - {*features, weights}, "not among the model's columns")
+    if reading.weights is not None and weights is None:
+        log.warning(
+            "%s: it has no column %s of weights, so its rows count alike", table.name, reading.weights
+        )
     if schema.kind != "categorical":
         to_numbers(table, (column for column in features if column != ABSENT))
     return Selection(np.array(features, np.intp), weights, Profile.of(table))

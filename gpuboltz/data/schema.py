@@ -67,11 +67,16 @@ class Schema:
         return np.array(self.centre, np.float64), np.array(self.spread, np.float64)
 
     @cached_property
+    def vocabulary(self) -> frozenset[str]:
+        """The symbols of all categorical sites together."""
+        return frozenset().union(*set(self.alphabets))
+
+    @cached_property
     def symbols(self) -> np.ndarray:
         """The symbol of each encoded categorical column: numbers if they all are, else text."""
         symbols = np.array([symbol for alphabet in self.alphabets for symbol in alphabet])
         for dtype, spelling in ((np.int64, r"-?[0-9]{1,18}"), (np.float64, r"-?[0-9]{1,15}(\.[0-9]+)?")):
-            if all(re.fullmatch(spelling, symbol) for symbol in np.unique(symbols)):
+            if all(re.fullmatch(spelling, symbol) for symbol in self.vocabulary):
                 return symbols.astype(dtype)
         return symbols
 

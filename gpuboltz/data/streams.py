@@ -21,6 +21,7 @@ _DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {
     ".bz2": bz2.open,
     ".xz": lzma.open,
 }
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # in order of preference: nearly anything passes for the last
 _ENCODING_SAMPLE_BYTES = 1 << 20
 
 
@@ -87,7 +88,8 @@ class File:
         sample = self.head(_ENCODING_SAMPLE_BYTES)
         if len(sample) == _ENCODING_SAMPLE_BYTES:  # it must not end inside a character
             sample = sample.rstrip(bytes(range(128, 256)))
-        match = from_bytes(sample, threshold=1.0, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+        matches = from_bytes(sample, threshold=1.0, cp_isolation=_ENCODINGS)
+        match = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
         if match is None:
             raise GpuboltzError(f"{self.name} is neither text nor a format that gpuboltz reads")
         return io.TextIOWrapper(self.binary(), match.encoding.replace("utf_8", "utf_8_sig"))

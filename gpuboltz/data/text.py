@@ -147,20 +147,18 @@ def _read_columns(text: _Text, layout: Layout) -> list[cells.Cells]:
     # pandas pads a short row, and cuts a long one that starts a chunk, so a spare column watches for that.
     span = max(layout.width, *(len(record.cells) for record in layout.rows)) + 1
     decimal = _decimal_mark(layout, text.delimiter)
-    chunks = []
+    chunks, overflows = [], False
     try:
         with warnings.catch_warnings(action="ignore"):  # of long rows and mixed types, both handled here
             for columns in map(columns_of, text.frames(layout, span, decimal)):
-                if not all(cells.are_empty(spare).all() for spare in columns[layout.width :]):
-                    text.refuse_ragged(layout, span)
-                chunks.append(
-                    columns[: layout.width] if text.gaps else _without_blank_rows(columns[: layout.width])
-                )
+                columns, spares = columns[: layout.width], columns[layout.width :]
+                overflows |= not all(cells.are_empty(spare).all() for spare in spares)
+                chunks.append(columns if text.gaps else _without_blank_rows(columns))
     except pd.errors.ParserError:
         text.refuse_ragged(layout, span)
         raise
     columns = joined(chunks)
-    if cells.are_empty(columns[-1]).any():
+    if overflows or cells.are_empty(columns[-1]).any():
         text.refuse_ragged(layout, span)
     if decimal == ",":  # pandas leaves a column's numbers as text if there is one word among them
         for values in (column.values for column in columns if isinstance(column, cells.Text)):

@@ -143,7 +143,7 @@ def _delimited(path: Path, schema: Schema, count: int) -> Iterator[Sink]:
     usual = {".csv": ",", ".tsv": "\t", ".txt": " "}[suffix]
     delimiter = schema.delimiter if suffix == schema.default_suffix else usual
     # A spreadsheet may split at any of these, and would find a formula in the second half of a cell.
-    words = {*(schema.columns or ()), *(symbol for alphabet in set(schema.alphabets) for symbol in alphabet)}
+    words = schema.vocabulary.union(schema.columns or ())
     splits = any(mark in word for word in words for mark in ",;\t\r")
     with _text_stream(path) as stream:
         writer = csv.writer(
@@ -159,7 +159,7 @@ def _delimited(path: Path, schema: Schema, count: int) -> Iterator[Sink]:
 
 @contextmanager
 def _fasta(path: Path, schema: Schema, count: int) -> Iterator[Sink]:
-    symbols = {symbol for alphabet in set(schema.alphabets) for symbol in alphabet}
+    symbols = schema.vocabulary
     if not symbols or any(len(symbol) != 1 or symbol in ">\r\n" for symbol in symbols):
         raise GpuboltzError(
             f"cannot write {path}: FASTA needs a model of one-letter symbols; use .csv or .npy"

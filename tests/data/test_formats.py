@@ -102,7 +102,8 @@ def test_arrays_in_memory(bits):
     for source in sources:
         assert_array_equal(states(load(source)), bits)
     dataset = load(bits)
-    assert load(dataset) is dataset
+    assert load(dataset, schema=dataset.schema) is dataset
+    assert "schema" in refusal(dataset, schema=load(bits, Reading(units="gaussian")).schema)
 
 
 def test_mnist_is_the_published_one():
@@ -178,7 +179,8 @@ def test_any_rows_come_from_disk_in_the_order_asked(indices, gap):
 
 
 def test_readers_are_imported_only_when_needed():
-    code = "import sys, gpuboltz.data as d; d.load([[0, 1]]); print({'pandas', 'scipy', 'h5py', 'Bio'} & {*sys.modules})"
+    code = "import sys, gpuboltz.data as d; d.load([[0, 1]]); "
+    code += "print({'pandas', 'scipy', 'h5py', 'Bio'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 

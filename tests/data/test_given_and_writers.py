@@ -135,6 +135,13 @@ def test_whole_sites_of_categories_are_known_or_missing(write, tmp_path):
     assert load_given(write(">a\nX-?\n", "x.fasta"), schema).known[0, ::21].tolist() == [False, True, False]
 
 
+@pytest.mark.parametrize("header", ["", "p,q\n"])
+@pytest.mark.parametrize("rest", ["?,?\n", "y,v\n", ",\n"])
+def test_a_first_row_unlike_the_rest_is_still_a_row(write, header, rest):
+    rows = load_given(write(header + "x,u\n" + 30 * rest), SYMBOLS)
+    assert len(rows) == 31 and rows.values[0].tolist() == [1, 0, 0, 1, 0]
+
+
 def test_known_numbers_come_back_exactly(write, tmp_path):
     schema = load(TABLES["gaussian"]).schema
     cells = [

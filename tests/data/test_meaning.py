@@ -82,6 +82,7 @@ def test_likelihoods_come_out_in_the_data_s_own_units():
         encoded, scipy.stats.norm.logpdf(REALS, REALS.mean(axis=0), REALS.std(axis=0)).sum(axis=1), atol=1e-4
     )
     assert_array_equal(states(load(REALS[:3], schema=dataset.schema)), states(dataset)[:3])
+    assert "row 1: column 1 holds 1e+300" in refusal([[1e300, 1e9, -3]], schema=dataset.schema)
     assert load(np.column_stack([REALS, np.full(40, 0.1)])).schema.spread[3] == 1
 
 

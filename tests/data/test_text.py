@@ -89,6 +89,15 @@ def test_a_zip_archive_gives_its_one_file_or_the_one_that_is_named(tmp_path):
     assert_array_equal(states(load(path, Reading(key="two.csv"))), 1 - BITS)
 
 
+@pytest.mark.parametrize("word", ["é", "Зева", "灸盖", "13 ℃", "✅"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("sampled_bytes", [3, 20, 21, 1000])
+def test_symbols_in_any_script(write, monkeypatch, word, encoding, sampled_bytes):
+    monkeypatch.setattr("gpuboltz.data.streams._ENCODING_SAMPLE_BYTES", 2 * sampled_bytes)
+    rows = [["b", "a"], ["b", "c"], [word, "a"]] * 10
+    assert values(load(write(text(rows).encode(encoding)))).tolist() == rows
+
+
 def test_windows_text_and_separate_accents_give_the_same_symbols(write):
     rows = [["é", "a"], ["ü", "b"]] * 10
     for content in text(rows).encode("cp1252"), text(rows).replace("é", "e\u0301"):
