@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import os
+import threading
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from gpuboltz.allowance import stated
@@ -58,7 +62,8 @@ class MpiRanks(Ranks):
         self._mpi = MPI
         self._world = MPI.COMM_WORLD if communicator is None else communicator
         self.size, self.rank = self._world.size, self._world.rank
-        self.local_rank = self._world.Split_type(MPI.COMM_TYPE_SHARED).rank
+        self._machine = self._world.Split_type(MPI.COMM_TYPE_SHARED)
+        self.local_rank = self._machine.rank
 
     def gather(self, value: T) -> list[T]:
         return self._world.allgather(value)
@@ -73,6 +78,26 @@ class MpiRanks(Ranks):
 
     def abort(self, status: int) -> None:
         self._world.Abort(status)
+
+    def watch_neighbours(self) -> None:
+        """End the job if a rank on this machine is killed. mpiexec does that by itself, but srun does not.
+
+        A rank that ends well outlives this thread: it waits in MPI_Finalize, which follows Python's end.
+        """
+        import psutil
+
+        neighbours = []
+        for pid in self._machine.allgather(os.getpid()):
+            with suppress(psutil.Error):  # it is in a container of its own
+                neighbours.append(psutil.Process(pid))
+
+        def watch() -> None:
+            while all(process.is_running() for process in neighbours):
+                time.sleep(1)
+            os.write(2, f"Error: rank {self.rank} saw another rank die\n".encode())
+            self.abort(1)
+
+        threading.Thread(target=watch, daemon=True).start()
 
 
 def join_launch() -> Ranks:
@@ -92,4 +117,5 @@ def join_launch() -> Ranks:
             f"{launched} processes were launched, but MPI joined {ranks.size}, so several would act as rank "
             "0: use srun --mpi=pmi2, or the mpiexec of the MPI library that mpi4py loads"
         )
+    ranks.watch_neighbours()
     return ranks
