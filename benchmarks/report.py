@@ -49,7 +49,14 @@ def hardware(threads: int) -> str:
         flag for flag in ("avx2", "avx512f", "avx512_bf16", "amx_bf16") if flag in facts.get("flags", "")
     ]
     forced = [f"{name}={os.environ[name]}" for name in ["OPENBLAS_CORETYPE"] if name in os.environ]
-    return ", ".join([facts.get("model name", platform.machine()), *flags, f"{threads} threads", *forced])
+    return ", ".join(
+        [
+            facts.get("model name", platform.machine()),
+            *flags,
+            f"{threads} thread{'s' * (threads > 1)}",
+            *forced,
+        ]
+    )
 
 
 def table(header: Sequence[str], lines: Sequence[Sequence[str]]) -> str:
@@ -74,7 +81,7 @@ def markdown(results: Results) -> str:
             table([*header, *(f"Against {name}" for name in others)], lines),
             "A ratio is the other's time over ours: the median of interleaved rounds, and their range. "
             f"The floor is {results.floor}. A sampler that skips the units that did not flip can pass it.",
-            f"{met} of {len(verdicts)} targets are met, each judged on the slower of fresh and trained weights.",
+            f"{met} of {len(verdicts)} targets are met. The worse of fresh and trained weights counts.",
             table(["Workload", "Backend", "Against", "Target", "Measured", "Verdict"], verdicts),
             "\n".join(
                 [f"- {name}: {text}" for name, text in results.contenders.items()]

@@ -21,6 +21,7 @@ class Workload:
     k: int  # sweeps per step
     steps: int  # updates, sweeps or temperatures in the whole workload
     cpu_share: float = 1.0  # the slice of it that is timed on a CPU
+    cuda_share: float = 1.0
     heavy: bool = False  # one update takes a CPU seconds, so it gets few repeats and no warm-up
 
     @property
@@ -33,7 +34,7 @@ class Workload:
 
     def sliced(self, device: str) -> Workload:
         """The part that is timed. Many short chains are cut by chain, to keep their start from noise."""
-        share = self.cpu_share if device == "cpu" else 1.0
+        share = self.cpu_share if device == "cpu" else self.cuda_share
         if self.rows > self.steps and self.task == "sample":
             return replace(self, rows=round(self.rows * share))
         return replace(self, steps=round(self.steps * share))
@@ -58,13 +59,13 @@ class Workload:
 WORKLOADS = {
     workload.name: workload
     for workload in [
-        Workload("cd15", "train", "mnist", (784, 500), 64, 15, 1000, 0.03),
-        Workload("cd1", "train", "mnist", (784, 500), 64, 1, 1000, 0.1),
+        Workload("cd15", "train", "mnist", (784, 500), 64, 15, 1000, 0.03, 0.3),
+        Workload("cd1", "train", "mnist", (784, 500), 64, 1, 1000, 0.1, 0.5),
         Workload("genomes", "train", "genomes", (805, 100), 2000, 100, 50, 0.02, heavy=True),
         Workload("wide", "train", "wide", (4096, 4096), 1024, 10, 50, 0.02, heavy=True),
         Workload("sample-64", "sample", "mnist", (784, 500), 64, 1, 5000, 0.1),
         Workload("sample-10000", "sample", "mnist", (784, 500), 10_000, 1, 100, 0.05),
-        Workload("ais", "anneal", "mnist", (784, 500), 100, 1, 14_500, 0.02),
+        Workload("ais", "anneal", "mnist", (784, 500), 100, 1, 14_500, 0.02, 0.2),
         Workload("dbm", "train", "mnist", (784, 500, 1000), 100, 5, 500, 0.03),
         Workload("sklearn-fit", "fit", "mnist", (784, 500), 64, 1, 300, 0.5),
     ]

@@ -66,15 +66,15 @@ class BernoulliRBM(neural_network.BernoulliRBM):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit the model to ``X``, dense or sparse (n_samples, n_features). ``y`` is ignored."""
         self._validate_params()
-        X = validate_data(self, X, accept_sparse="csr", dtype=(np.float64, np.float32))
+        rows = validate_data(self, X, accept_sparse="csr", dtype=(np.float64, np.float32))
         rng = check_random_state(self.random_state)
-        start = rng.normal(0, 0.01, (self.n_components, X.shape[1])).astype(X.dtype)
+        start = rng.normal(0, 0.01, (self.n_components, rows.shape[1])).astype(rows.dtype)
         seed = int.from_bytes(rng.bytes(8), "little")
         trainer = _Trainer(open_backend(self.backend), self, start, seed)
         self._n_features_out = self.n_components
         began = time.monotonic()
         for iteration in range(1, self.n_iter + 1):
-            trainer.epoch(X)
+            trainer.epoch(rows)
             if self.verbose:
                 seconds, began = time.monotonic() - began, time.monotonic()
                 self._adopt(trainer)

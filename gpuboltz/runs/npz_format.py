@@ -23,7 +23,7 @@ ALIASES = {
     "hidden_bias": ("hiddenbias", "hbias", "hidbias", "hidbiases", "intercepthidden", "bh", "hb"),
 }
 # Names that show more layers or other units than a binary RBM has, so that to ignore them would mislead.
-UNDERSTOOD_ELSEWHERE = re.compile(r".*(sigma|std|var|precision).*|(w|weights?|hiddenbias)\d+|hidpen")
+UNDERSTOOD_ELSEWHERE = re.compile(r".*(sigma|std|var|precision).*|(w|weights?|hiddenbias)\d+|hidpen|sizes")
 
 
 def write_npz(model: Model, path: Path) -> None:
