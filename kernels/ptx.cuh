@@ -9,7 +9,7 @@ using u32 = unsigned;
 using u64 = unsigned long long;
 
 DEV char* shared_memory() {
-  extern __shared__ __align__(128) char dynamic[];
+  extern __shared__ __align__(16) char dynamic[];
   return dynamic;
 }
 

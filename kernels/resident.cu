@@ -198,7 +198,7 @@ struct Block {
 
   DEV void sweep(bool last) {
     send_shares();
-    sync_blocks();  // the shares have arrived
+    if (BLOCKS > 1) sync_blocks();  // the shares have arrived; in a lone block each lane sent its own
     draw_hidden(last);
     sync_blocks();  // the hidden states have arrived, so no block touches another after its last sweep
     draw_visible(last);

@@ -66,16 +66,22 @@ struct Panel {
     (TERMS == DOWN ? rows_left : columns_left) -= DEPTH;
   }
 
-  // 16 rows or columns of the tile by 16 terms, as four 8 x 8 matrices in the order that mma wants of
-  // its first or its second operand. Any other order would cost register moves.
-  template <bool SECOND>
-  static DEV void fragment(u32 (&r)[4], const f16* panel, int first, int term) {
+  // This lane's row in a warp's first fragment. A fragment is four 8 x 8 matrices, in the order that mma
+  // wants of its first or its second operand: any other order would cost register moves.
+  static DEV u32 lane_offset(int first, bool second) {
     const int row = lane() % 8, low = lane() / 8 % 2, high = lane() / 16;
-    const int outer = SECOND ? high : low, inner = SECOND ? low : high;
+    const int outer = second ? high : low, inner = second ? low : high;
+    return TERMS == DOWN ? offset(8 * inner + row, first / 8 + outer)
+                         : offset(first + 8 * outer + row, inner);
+  }
+
+  // The fragment that lies `beyond` rows or columns of the tile, and `term` terms, from the first.
+  // Under the swizzle, a step along a row is an exclusive or.
+  static DEV void fragment(u32 (&r)[4], const f16* panel, u32 first, u32 beyond, u32 term) {
     if (TERMS == DOWN)
-      ldmatrix_transposed(r, panel + term * COLUMNS + offset(8 * inner + row, first / 8 + outer));
+      ldmatrix_transposed(r, panel + (first ^ beyond) + term * COLUMNS);
     else
-      ldmatrix(r, panel + first * COLUMNS + offset(8 * outer + row, term / 8 + inner));
+      ldmatrix(r, panel + (first ^ term) + beyond * COLUMNS);
   }
 };
 
@@ -124,16 +130,23 @@ struct Tile {
 
   template <class A, class B>
   DEV void multiply(const f16* panels, int terms) {
+    const u32 a_first = A::lane_offset(warp_top(), false), b_first = B::lane_offset(warp_left(), true);
     UNROLL for (int step = 0; step < DEPTH; step += 16 * SPLITS) {
       const int term = step + 16 * split();
       // Narrow layers skip their padding. The large tile never serves those, and is better unbranched.
       if (TILE_ROWS < 128 && term >= terms) break;
       u32 a[WARP_ROWS / 16][4], b[WARP_COLUMNS / 16][4];
-      FOR(i, WARP_ROWS / 16) A::template fragment<false>(a[i], panels, warp_top() + 16 * i, term);
-      FOR(j, WARP_COLUMNS / 16)
-        B::template fragment<true>(b[j], panels + TILE_ROWS * DEPTH, warp_left() + 16 * j, term);
-      FOR(i, WARP_ROWS / 16)
-        FOR(j, WARP_COLUMNS / 8) mma(sums[i][j], a[i], b[j / 2][j % 2 * 2], b[j / 2][j % 2 * 2 + 1]);
+      FOR(i, WARP_ROWS / 16) {
+        A::fragment(a[i], panels, a_first, 16 * i, term);
+      }
+      FOR(j, WARP_COLUMNS / 16) {
+        B::fragment(b[j], panels + TILE_ROWS * DEPTH, b_first, 16 * j, term);
+      }
+      FOR(i, WARP_ROWS / 16) {
+        FOR(j, WARP_COLUMNS / 8) {
+          mma(sums[i][j], a[i], b[j / 2][j % 2 * 2], b[j / 2][j % 2 * 2 + 1]);
+        }
+      }
     }
   }
 

@@ -8,8 +8,13 @@ from tests.cuda import build
 from tests.cuda.double import Cupy
 
 
-@cache
-def emulated_backend(path="auto"):
-    """The shipped backend, running the shipped kernels on the CPU."""
+def emulated_device(**options):
+    """The shipped device class over a new ``double.Cupy(**options)``."""
     build.compiler()
-    return CudaBackend(Device(Cupy(), 0), path)
+    return Device(Cupy(**options), 0)
+
+
+@cache
+def emulated_backend():
+    """The shipped backend, running the shipped kernels on the CPU."""
+    return CudaBackend(emulated_device())

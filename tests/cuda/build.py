@@ -1,15 +1,16 @@
 """Compiling for the emulator with g++. Each library is built once, behind a lock, and kept by its hash."""
 
 import ctypes
-import fcntl
 import hashlib
 import re
 import shutil
 import subprocess
+import sys
 from functools import cache
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 from gpuboltz.backends.cuda import source
 
@@ -33,7 +34,8 @@ FLAGS = {
 
 
 def compiler():
-    return shutil.which("g++") or pytest.skip("the CUDA emulator needs g++")
+    found = sys.platform == "linux" and shutil.which("g++")
+    return found or pytest.skip("the CUDA emulator needs g++ on Linux")
 
 
 def _run(*command, text=None):
@@ -50,8 +52,7 @@ def _library(text, flags, linked=()):
     key = hashlib.sha256(repr((text, COMMON, flags, _emulator_text())).encode()).hexdigest()[:24]
     path = BUILT / f"{key}.so"
     BUILT.mkdir(parents=True, exist_ok=True)
-    with open(path.with_suffix(".lock"), "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with FileLock(path.with_suffix(".lock")):
         if not path.exists():
             compiled, whole = path.with_suffix(".o"), path.with_suffix(".new")
             _run(*COMMON, *flags, f"-I{EMULATOR}", "-xc++", "-c", "-", "-o", compiled, text=text)
@@ -73,7 +74,7 @@ def _runtime_path():
 def runtime():
     library = ctypes.CDLL(str(_runtime_path()))
     pointer, number, size = ctypes.c_void_p, ctypes.c_int, ctypes.c_size_t
-    library.launch.argtypes = [pointer, pointer, *[number] * 4, size, ctypes.c_uint64, ctypes.c_bool]
+    library.launch.argtypes = [pointer, pointer, *[number] * 5, size, ctypes.c_uint64, ctypes.c_bool]
     library.launch.restype = ctypes.c_char_p
     library.allocate.argtypes, library.allocate.restype = [size], pointer
     library.release.argtypes, library.release.restype = [pointer], None

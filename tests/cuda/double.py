@@ -96,14 +96,14 @@ class Kernel:
         assert 0 < grid[0] < 2**31 and 0 < grid[1] < 2**16 and grid[0] % self._cluster == 0
         assert 0 < threads <= self._most_threads and threads % 32 == 0
         assert shared_mem <= self.max_dynamic_shared_size_bytes <= cupy.card.shared_bytes
-        if cupy.refuses(self._name, self._cluster, shared_mem):
+        if cupy.refuses(self._name, shared_mem):
             raise RuntimeError("CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES: too many resources requested for launch")
         frozen = np.frombuffer(job.tobytes(), np.uint8).copy()
 
         def run():
             cupy.counts[self._name] += 1
             seed = cupy.shuffle and cupy.shuffle + cupy.counts.total()
-            shape = (*grid, self._cluster, threads, shared_mem)
+            shape = (*grid, self._cluster, threads, cupy.last_clusters, shared_mem)
             if error := build.runtime().launch(
                 self._entry, frozen.ctypes.data, *shape, seed, cupy.mode == "watched"
             ):
@@ -118,12 +118,13 @@ class Cupy:
 
     def __init__(self, card=H100, mode="plain", shuffle=0, edit=str, refuses=lambda *_: False, memory=2**31):
         self.card, self.mode, self.shuffle, self.refuses = card, mode, shuffle, refuses
+        self.last_clusters = 0  # run only this many at the end of each grid, or 0 for all
         self._edit, self._memory = edit, memory
         self.used, self.current, self.counts = 0, 0, Counter()
         self.streams, self.working, self.pending, self._freed = {}, {}, [], []
         self.live = weakref.WeakValueDictionary()
         runtime = SimpleNamespace(
-            getDeviceCount=lambda: 1,
+            getDeviceCount=lambda: 2,
             getDeviceProperties=self._properties,
             memGetInfo=lambda: (memory - self.used, memory),
             memsetAsync=self._memset,
@@ -133,12 +134,18 @@ class Cupy:
         )
         self.cuda = SimpleNamespace(
             runtime=runtime,
-            Device=lambda index: self,
+            Device=self._device,
             Stream=lambda non_blocking: Stream(self, non_blocking),
             MemoryPool=lambda: SimpleNamespace(malloc=self._malloc, free_bytes=lambda: 0),
             compiler=SimpleNamespace(CompileException=CompileException),
-            nccl=SimpleNamespace(),
         )
+
+    def _device(self, index):
+        self.index = index
+        return self
+
+    def use(self):
+        self.current = 1
 
     def __enter__(self):
         self.current += 1

@@ -67,10 +67,11 @@ def installed(package, name):
 
 
 def machine_code(cubin):
-    """Each instruction, without its address."""
+    """Each instruction or label."""
     disassembler = installed("nvidia-cuda-nvdisasm", "bin/nvdisasm")
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(cubin)
         file.flush()
         listing = subprocess.run([disassembler, "-c", file.name], capture_output=True, text=True, check=True)
-    return re.findall(r"/\*[0-9a-f]{4,}\*/\s+(.*?)\s*;", listing.stdout)
+    lines = re.findall(r"^\s*/\*[0-9a-f]{4,}\*/\s+(.*?)\s*;|^(\.L\S+:)", listing.stdout, re.M)
+    return [instruction or label for instruction, label in lines]

@@ -30,7 +30,6 @@ class CudaBackend(Operations):
     def __init__(self, gpu: Device, path: str = "auto") -> None:
         super().__init__(gpu)
         self._path = path
-        self._residences = list(RESIDENCES)  # those that have not failed
         self._done: set[object] = set()
 
     def _once(self, key: object, action: Callable[[], None]) -> None:
@@ -55,12 +54,18 @@ class CudaBackend(Operations):
     def ready(self) -> None:
         if self._path not in PATHS:
             raise GpuboltzError(f"GPUBOLTZ_KERNELS is {self._path!r}: choose {', '.join(PATHS)}")
-        self._check(SMALL)  # which covers the plain kernels too
+        self._check_tile(SMALL)  # which covers the plain kernels too
+
+    def _check_tile(self, tile: Tile) -> None:
+        try:
+            self._check(tile)
+        except KernelFault as fault:
+            raise KernelFault(f"{fault}; --backend numba or numpy runs on the CPU") from fault
 
     def tile(self, rows: int, width: int, terms: int) -> Tile:
         self.ready()
         tile = choose_tile(self.gpu.card, rows, width, terms)
-        self._check(tile)
+        self._check_tile(tile)
         return tile
 
     def residence(self, machine: CudaMachine, rows: int, sweeps: int) -> Residence | None:
@@ -70,7 +75,7 @@ class CudaBackend(Operations):
             return None
         shape = None
         if len(model.layers) == 2 and model.units == Bernoulli():
-            shape = choose_residence(self.gpu.card, self._residences, model.widths, rows, sweeps, forced)
+            shape = choose_residence(self.gpu.card, model.widths, rows, sweeps, forced)
         if shape is None and forced:
             notice = "the resident path cannot take this %s model here, so the tiled path runs"
             self._once(model.widths, partial(log.warning, notice, " x ".join(map(str, model.widths))))
@@ -83,7 +88,14 @@ class CudaBackend(Operations):
                 (shape, machine.model.widths), partial(self_check.try_launch, self.gpu, shape, machine)
             )
         except KernelFault as fault:
-            log.warning("%s; the tiled path runs instead of %s", fault, shape.name)
-            self._residences = [other for other in self._residences if other.blocks != shape.blocks]
+            self._fall_back(fault)
             return False
         return True
+
+    def _fall_back(self, fault: KernelFault) -> None:
+        try:
+            self.values(self.zeros(1, 1))
+        except KernelFault:  # after some faults, CUDA refuses all work until the process ends
+            raise KernelFault(f"the resident path failed, so run with --kernels tiled: {fault}") from fault
+        log.warning("the resident path failed, so the tiled path runs: %s", fault)
+        self._path = "tiled"

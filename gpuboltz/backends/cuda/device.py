@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -29,12 +30,14 @@ class Launch(NamedTuple):
 
 
 class Device:
-    """One card. All work goes in order through one stream, and leaves the caller's CuPy state alone."""
+    """One card. All work goes in order through one stream, of its own."""
 
     def __init__(self, cupy: Any, index: int) -> None:
         self._cupy, self._runtime = cupy, cupy.cuda.runtime
         self._card = cupy.cuda.Device(index)
         self._kernels: dict[Variant, Any] = {}
+        if index:  # or each return to the caller's device would start a context on card 0, another rank's
+            self._card.use()
         with self._card:
             self._stream = cupy.cuda.Stream(non_blocking=True)
             # Apart, so that another thread's upload can never land in a graph.
@@ -126,15 +129,12 @@ class Device:
             self._kernels[variant](grid, (threads,), (job,), shared_mem=shared_bytes, stream=stream)
 
     def nccl_sum(self, size: int, rank: int, broadcast: Callable[[Any], Any]) -> Callable[[Buffer], None]:
-        nccl = self._cupy.cuda.nccl
-        try:
-            with self._doing("start NCCL"):
-                identity = broadcast(nccl.get_unique_id() if rank == 0 else None)
-                communicator = nccl.NcclCommunicator(size, identity, rank)
-        except (AttributeError, ImportError) as error:  # without the library, CuPy's module is empty
-            raise GpuboltzError(
-                "several GPUs need NCCL: install nvidia-nccl-cu13 or nvidia-nccl-cu12"
-            ) from error
+        nccl = importlib.import_module("cupy.cuda.nccl")
+        if not nccl.available:
+            raise GpuboltzError("several GPUs need NCCL: install nvidia-nccl-cu13 or nvidia-nccl-cu12")
+        with self._doing("start NCCL"):
+            identity = broadcast(nccl.get_unique_id() if rank == 0 else None)
+            communicator = nccl.NcclCommunicator(size, identity, rank)
 
         def reduce(values: Buffer) -> None:
             with self._doing("sum over NCCL"):

@@ -29,7 +29,8 @@ SINGLE = 1e-4  # and of a result in float32
 def check(gpu: Device, shape: Tile | Residence) -> None:
     """Raises ``KernelFault`` unless the shape's kernels agree with NumPy."""
     if isinstance(shape, Residence):
-        problem = Problem(Pinned(gpu, SMALL, shape), shape.name, Bernoulli(), (275, 147), shape.chains + 3)
+        widths = (275, 35) if shape.blocks == 1 else (243, 275)  # more bands than warps
+        problem = Problem(Pinned(gpu, SMALL, shape), shape.name, Bernoulli(), widths, shape.chains + 3)
         problem.gibbs(sweeps=2, clamped=False)
         problem.gibbs(sweeps=1, clamped=True)
         problem.anneal(steps=2)
@@ -81,10 +82,8 @@ class Problem:
     def _agree(self, what: str, found: np.ndarray, expected: np.ndarray, tolerance: float) -> None:
         # Written so that a NaN fails.
         if not (expected.size and np.all(np.abs(found - expected) <= tolerance * (1 + np.abs(expected)))):
-            raise KernelFault(
-                f"the self-check of {self.name} failed on {self.backend.device}, in {what} with"
-                f" {self.model.units.name} units: --backend numpy avoids the GPU"
-            )
+            units, card = self.model.units.name, self.backend.device
+            raise KernelFault(f"{self.name} failed its self-check on {card}, in {what} with {units} units")
 
     def _agree_on_draws(self, what: str, found: States, expected: oracle.Chains) -> None:
         drawn = np.hstack([self.backend.values(x) for x in found])

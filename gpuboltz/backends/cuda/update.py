@@ -77,7 +77,9 @@ class Update:
         ]
         if isinstance(machine.model.units, Gaussian):
             self.layers[0]["precision"] = self.parameters[-1]
-        self.tiles = [choose(*w.shape, len(positive[0]) + len(negative[0])) for w in machine.rounded]
+        # By all ranks' rows: with different tiles they would round differently, and their biases would part.
+        terms = optimiser.rule.batch_size + optimiser.rule.chains
+        self.tiles = [choose(*weights.shape, terms) for weights in machine.rounded]
         for i, tile in enumerate(self.tiles):
             down, across = tile.grid(widths[i], widths[i + 1])
             for layer, side, slots in [(i, "from_above", across), (i + 1, "from_below", down)]:

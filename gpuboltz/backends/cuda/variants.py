@@ -149,10 +149,10 @@ def choose_tile(card: Card, rows: int, width: int, terms: int) -> Tile:
 
 
 def choose_residence(
-    card: Card, shapes: list[Residence], widths: tuple[int, ...], rows: int, sweeps: int, forced: bool
+    card: Card, widths: tuple[int, ...], rows: int, sweeps: int, forced: bool
 ) -> Residence | None:
     """One block before a cluster, then the fewest waves, then the fewest chains. None for the tiled path."""
-    fitting = [shape for shape in shapes if shape.holds(card, widths)]
+    fitting = [shape for shape in RESIDENCES if shape.holds(card, widths)]
     if not forced:
         fitting = [
             shape

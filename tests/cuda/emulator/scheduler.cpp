@@ -222,8 +222,10 @@ void await_copies(int pending) {
 }
 
 // Returns what went wrong, or "". With a `seed`, clusters, warps and lanes run in shuffled order.
+// `last`, unless 0, runs only that many clusters at the end of a huge grid.
 extern "C" const char* launch(void (*entry)(const void*), const void* argument, int grid_x, int grid_y,
-                              int cluster_blocks, int block_threads, size_t shared, u64 seed, bool watched) {
+                              int cluster_blocks, int block_threads, int last, size_t shared, u64 seed,
+                              bool watched) {
   if (!stacks)
     stacks = (char*)mmap(nullptr, FIBERS * STACK_BYTES, PROT_READ | PROT_WRITE,
                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -232,7 +234,7 @@ extern "C" const char* launch(void (*entry)(const void*), const void* argument, 
   for (int rank = 0; rank < blocks; rank++)  // to the byte, so that ASan sees an overrun
     if (posix_memalign((void**)&memories[rank], 128, bytes)) abort();
   const int across = grid_x / blocks, count = across * grid_y, from = seed ? random_below(count) : 0;
-  for (int i = 0; i < count && !error[0]; i++) {
+  for (int i = last && last < count ? count - last : 0; i < count && !error[0]; i++) {
     cluster = seed ? (from + count - i) % count : i;
     first_block = cluster % across * blocks;
     blockIdx.y = cluster / across;

@@ -1,19 +1,30 @@
 // The instructions in which a warp's lanes exchange data, after the PTX manual.
 // test_nvidia.py holds these layouts against CuTe's.
+#include <math.h>
+
 #include "runtime.h"
 
 namespace emulator {
 
 float widened[1 << 16];
 
+// Written out, because g++ has had _Float16 only since version 12.
 __attribute__((constructor)) static void fill_table() {
-  for (int bits = 0; bits < 1 << 16; bits++) widened[bits] = __builtin_bit_cast(_Float16, f16(bits));
+  for (int bits = 0; bits < 1 << 15; bits++) {
+    const int exponent = bits >> 10, fraction = bits & 1023;
+    const float finite = exponent ? ldexpf(1024 + fraction, exponent - 25) : ldexpf(fraction, -24);
+    widened[bits] = exponent < 31 ? finite : fraction ? NAN : INFINITY;
+    widened[bits | 1 << 15] = -widened[bits];
+  }
 }
 
 f16 narrow(float value) {
-  return value == 0.f && !__builtin_signbit(value) ? 0
-         : value == 1.f                            ? 0x3c00
-                                                   : __builtin_bit_cast(f16, _Float16(value));
+  const float size = fabsf(value);
+  const f16 sign = signbit(value) ? 1 << 15 : 0;
+  if (isnan(value)) return 0x7fff;
+  if (size == 0.f || size >= 65520.f) return sign | (size ? 0x7c00 : 0);
+  const int exponent = size < 0x1p-14f ? -14 : ilogbf(size);
+  return sign | (((exponent + 14) << 10) + int(rintf(ldexpf(size, 10 - exponent))));
 }
 
 float shuffle_xor(float value, int mask, int line) {
