@@ -19,8 +19,8 @@ def filters(model: str, layer: int, out: str) -> None:
     """
     with console():
         from gpuboltz import api
-        from gpuboltz.arrays import save_rows
         from gpuboltz.data import Schema
+        from gpuboltz.data.writers import save_rows
         from gpuboltz.images import save_filters
 
         api.require_suffix(out, ".png", ".npy")

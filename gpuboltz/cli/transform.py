@@ -26,7 +26,7 @@ def transform(data: str, out: str, **options: Any) -> None:
     """
     with console():
         from gpuboltz import api
-        from gpuboltz.arrays import save_rows
+        from gpuboltz.data.writers import save_rows
 
         api.require_suffix(out, ".npy")
         api.refuse_to_replace([Path(out)], [data])

@@ -8,7 +8,7 @@ import math
 import os
 import tempfile
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -88,6 +88,14 @@ def _npy_sink(stream: IO[bytes], count: int) -> Sink:
 def _npy(path: Path, schema: Schema, count: int) -> Iterator[Sink]:
     with replacing(path) as temporary, temporary.open("wb") as stream:
         yield _npy_sink(stream, count)
+
+
+def save_rows(path: str | Path, count: int, chunks: Iterable[np.ndarray]) -> None:
+    """An NPY file of ``count`` rows, which need not fit in memory."""
+    with replacing(path) as temporary, temporary.open("wb") as stream:
+        sink = _npy_sink(stream, count)
+        for chunk in chunks:
+            sink(chunk)
 
 
 @contextmanager

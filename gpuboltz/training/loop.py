@@ -15,13 +15,13 @@ from gpuboltz.inference import Posterior
 from gpuboltz.model import Layer, Model
 from gpuboltz.observed import base_rates, independent_log_likelihood
 from gpuboltz.progress import log, progress_bar
-from gpuboltz.tempering import describe_swaps
 from gpuboltz.training.monitor import JUDGED_AT, Monitor, judge
 from gpuboltz.training.plan import Plan
-from gpuboltz.training.pretraining import compose, initial_model
+from gpuboltz.training.pretraining import compose, offsets_for, untrained
 from gpuboltz.training.progress import Progress
+from gpuboltz.training.records import described
 from gpuboltz.training.update import Learner, Learning
-from gpuboltz.units import Bernoulli, Spin
+from gpuboltz.units import Bernoulli
 
 SECONDS_PER_SPAN = 0.25  # of updates between two looks at the clock and the signals
 MAX_WEIGHT = 1e3  # far past any trained model, and still inside float16
@@ -55,9 +55,8 @@ class Training:
 
     @property
     def pretraining(self) -> bool:
-        return bool(self.plan.recipe.pretrain_epochs) and len(self.progress.rbms) < len(
-            self.plan.recipe.hidden
-        )
+        recipe = self.plan.recipe
+        return recipe.pretrain_epochs > 0 and len(self.progress.rbms) < len(recipe.hidden)
 
     @property
     def stage(self) -> str:
@@ -80,10 +79,9 @@ class Training:
     def model(self) -> Model:
         """The model of this stage as it stands. Raises ``Diverged`` rather than return a broken one."""
         model = self.engine.backend.unload(self._learner.machine)
-        sane = all(np.abs(w).max() < MAX_WEIGHT for w in model.weights)
-        if not (
-            sane and all(np.abs(p).max() < MAX_WEIGHT**2 for p in model.parameters[len(model.weights) :])
-        ):
+        weights, others = model.weights, model.parameters[len(model.weights) :]
+        sane = all(np.abs(w).max() < MAX_WEIGHT for w in weights)
+        if not sane or not all(np.abs(p).max() < MAX_WEIGHT**2 for p in others):
             epoch = -(-self.progress.step // self.plan.steps_per_epoch)
             raise Diverged(f"training diverged in epoch {epoch} ({self.stage}); try a lower --lr")
         return model
@@ -100,37 +98,22 @@ class Training:
         return np.sum(self.engine.ranks.gather(self._learner.ladders.swaps()), axis=0) - self._swaps_recorded
 
     def _first_progress(self) -> Progress:
-        plan, base = self.plan, base_rates(self.plan.data)
-        hidden = plan.recipe.hidden[:1] if plan.recipe.pretrain_epochs else plan.recipe.hidden
+        plan, recipe, base = self.plan, self.plan.recipe, base_rates(self.plan.data)
         if plan.init is None:
-            return Progress(self._fresh(base, hidden, plan.data.mean, "first"))
-        model = replace(plan.init.binary(), base=base)
-        return Progress(Learning(model, self._offsets(self._means_under(model))))
-
-    def _fresh(self, base: Layer, hidden: tuple[int, ...], mean: np.ndarray, purpose: str) -> Learning:
-        recipe = self.plan.recipe
-        model = initial_model(base, hidden, recipe, np.random.default_rng(derived_seed(recipe.seed, purpose)))
-        offsets = self._offsets([mean, *(Bernoulli().mean(bias) for bias in model.biases[1:])])
-        if not recipe.bias:
-            model.layers[1].bias -= offsets[0] @ model.weights[0]
-        return Learning(model, offsets)
-
-    def _means_under(self, model: Model) -> list[np.ndarray]:
-        rows = self._watched["train"]
+            hidden, seed = (
+                recipe.hidden[: 1 if recipe.pretrain_epochs else None],
+                derived_seed(recipe.seed, "first"),
+            )
+            return Progress(untrained(base, plan.data.mean, hidden, recipe, plan.spins, seed))
+        model, rows = replace(plan.init.binary(), base=base), self._watched["train"]
         posterior = Posterior(self.engine.backend, self.engine.backend.load(model), rows.rows)
-        hidden = [np.average(posterior.means(i), 0, rows.shares) for i in range(1, len(model.layers))]
-        return [self.plan.data.mean, *hidden]
-
-    def _offsets(self, means: list[np.ndarray]) -> list[np.ndarray]:
-        offsets = [mean * self.plan.recipe.centring for mean in means]
-        if self.plan.data.schema.units == Spin() and not self.plan.recipe.bias:
-            offsets[0] = np.full_like(offsets[0], 0.5)  # where the spins' own zero lies
-        return offsets
+        means = [np.average(posterior.means(i), 0, rows.shares) for i in range(1, len(model.layers))]
+        return Progress(Learning(model, offsets_for([plan.data.mean, *means], recipe, plan.spins)))
 
     def _begin_stage(self) -> None:
         plan, engine, recipe = self.plan, self.engine, self.plan.recipe
         if self.pretraining:
-            recipe = replace(recipe, epochs=recipe.pretrain_epochs)
+            recipe = replace(recipe, epochs=recipe.pretrain_epochs, lr=recipe.pretrain_lr)
         self.epochs, self.steps = recipe.epochs, recipe.epochs * plan.steps_per_epoch
         seed, how = derived_seed(recipe.seed, self.stage), recipe.binarise if plan.data.grey else "grey"
         below = self.progress.rbms if self.pretraining else []
@@ -193,7 +176,7 @@ class Training:
         record["seconds"] = round(self.seconds, 3)
         progress.history.append(record)
         if progress.step % self._logged == 0 or progress.step in self._judged:
-            log.info("%s", _described(record, self.epochs))
+            log.info("%s", described(record, self.epochs))
         return True
 
     def _judge(self, model: Model, record: dict[str, Any]) -> None:
@@ -222,10 +205,15 @@ class Training:
         progress.step = 0
         if self.pretraining:
             base = Layer(Bernoulli(), Bernoulli().field_for(mean, len(means)))
-            progress.learning = self._fresh(base, recipe.hidden[len(progress.rbms) :][:1], mean, self.stage)
+            hidden, seed = (
+                recipe.hidden[len(progress.rbms) :][:1],
+                derived_seed(recipe.seed, f"{self.stage} weights"),
+            )
+            progress.learning = untrained(base, mean, hidden, recipe, False, seed)
         else:
             every = [self.plan.data.mean, *progress.means]
-            progress.learning = Learning(compose(progress.rbms, every, recipe.bias), self._offsets(every))
+            offsets = offsets_for(every, recipe, self.plan.spins)
+            progress.learning = Learning(compose(progress.rbms, every, recipe.bias), offsets)
 
     def _result(self) -> Model:
         history = self.progress.history
@@ -243,16 +231,3 @@ class Training:
             if record["valid_log_likelihood"] < baseline:
                 log.warning("the model does not beat independent units on held-out rows")
         return replace(model, provenance={"kept": record})
-
-
-def _described(record: dict[str, Any], epochs: int) -> str:
-    parts = [f"{record['stage']} epoch {record['epoch']}/{epochs}", f"{record['seconds']:.1f} s"]
-    for key, form in (("pseudo_likelihood", ".2f"), ("free_energy", ".2f"), ("mean_field_residual", ".1e")):
-        if f"train_{key}" in record:
-            held_out = f" (held out {record[f'valid_{key}']:{form}})" if f"valid_{key}" in record else ""
-            parts.append(f"{key.replace('_', ' ')} {record[f'train_{key}']:{form}}{held_out}")
-    if "valid_log_likelihood" in record:
-        parts.append(f"held-out log-likelihood {record['valid_log_likelihood']:.2f}")
-    if "swap_rates" in record:
-        parts.append(describe_swaps(np.array(record["swap_rates"])))
-    return ", ".join(parts)

@@ -18,7 +18,7 @@ from gpuboltz.progress import log
 from gpuboltz.training.monitor import Watched
 from gpuboltz.training.recipe import Recipe, choose, default_holdout
 from gpuboltz.training.settings import Settings
-from gpuboltz.units import Categorical
+from gpuboltz.units import Categorical, Spin
 
 if TYPE_CHECKING:
     from gpuboltz.data import Dataset
@@ -53,6 +53,10 @@ class Plan:
     @property
     def widths(self) -> tuple[int, ...]:
         return (self.data.schema.width, *self.recipe.hidden)
+
+    @property
+    def spins(self) -> bool:
+        return self.data.schema.units == Spin()
 
     def require_memory(self, engine: Engine) -> None:
         recipe = self.recipe

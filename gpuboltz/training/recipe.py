@@ -19,6 +19,7 @@ REPORT_UPDATES = 500
 ROWS, COLUMNS, BATCH = 60_000, 784, 64
 HIDDEN, UPDATES, RATE, DECAY = 500, 18_000, 0.3, 4e-5
 ADAM_RATE = 0.015  # relative to SGD's
+DEEP_RATE = 0.5  # of a whole DBM, relative to an RBM's
 MAX_DECAY = 0.1
 
 
@@ -49,6 +50,7 @@ class Recipe:
     bias: bool
     binarise: Binarisation
     pretrain_epochs: int
+    pretrain_lr: float
     mean_field_passes: int
     holdout: float
     result: str
@@ -98,11 +100,12 @@ def choose(settings: Settings, units: Units, rows: float, columns: int, steps_pe
 
     length, breadth, batch = rows / ROWS, columns / COLUMNS, settings.batch_size / BATCH
     default("hidden", (max(2, round(_rounded(HIDDEN * min(length, 4) ** 0.3 * breadth**0.5))),))
+    deep = len(values["hidden"]) > 1
     # Small batches are noisy, so they take more and smaller steps; large ones need somewhat fewer.
     updates = UPDATES * length**0.1 / batch**0.5
     epochs = max(1, round(updates / steps_per_epoch))
     default("epochs", epochs)
-    default("pretrain_epochs", epochs if len(values["hidden"]) > 1 else 0)
+    default("pretrain_epochs", min(epochs, settings.epochs or epochs) if deep else 0)
     default("report_every", math.ceil(REPORT_UPDATES / steps_per_epoch) if settings.epochs is None else 1)
     default("chains", settings.batch_size)
     default("optimiser", "adam" if isinstance(units, Gaussian) else "sgd")
@@ -113,7 +116,9 @@ def choose(settings: Settings, units: Units, rows: float, columns: int, steps_pe
     size = breadth * values["hidden"][0] / HIDDEN
     rate = 2 * RATE / (1 + size**0.5) * min(length, 1) ** 0.25 * min(batch, 1) ** 0.5
     inertia = max(values["momentum"], values["final_momentum"])
-    default("lr", _rounded(rate * (ADAM_RATE if adam else 1 - inertia)))
+    rate *= ADAM_RATE if adam else 1 - inertia
+    default("pretrain_lr", _rounded(rate) if settings.lr is None else settings.lr)
+    default("lr", _rounded(rate * DEEP_RATE if deep else rate))
     default("weight_decay", _rounded(min(MAX_DECAY, DECAY * breadth / length**1.4)))
     default("centring", settings.bias)
     return _consistent(Recipe(**values), steps_per_epoch)

@@ -46,6 +46,7 @@ class Settings(Options):
         "draw", ["draw", "threshold", "grey"], "Draw grey levels afresh, cut them at 0.5, or keep them."
     )
     pretrain_epochs: int | None = option(None, int, "Epochs for each RBM of a DBM; 0 skips pretraining.")
+    pretrain_lr: float | None = option(None, float, "Learning rate in pretraining; --lr if that is given.")
     mean_field_passes: int = option(10, int, "Mean-field passes per DBM update.", 1, 1000)
     holdout: float | None = option(None, float, "Fraction of rows held out when there is no --valid.", 0, 0.9)
     result: str = option("best", ["best", "last"], "Which model becomes the result.")
