@@ -133,7 +133,8 @@ def test_the_command_caps_threads_before_the_libraries_load():
         from gpuboltz.cli import main
         main(["train", "--help"], standalone_mode=False)
         import numba
-        print({numba.config.NUMBA_NUM_THREADS, *(pool["num_threads"] for pool in threadpoolctl.threadpool_info())})
+        blas = [pool["num_threads"] for pool in threadpoolctl.threadpool_info()]
+        print({numba.config.NUMBA_NUM_THREADS, *blas})
     """
     assert run([sys.executable, "-c", program], {"SLURM_CPUS_PER_TASK": "1"})[1].endswith("{1}\n")
 

@@ -9,6 +9,7 @@ import textwrap
 
 import pytest
 
+import gpuboltz
 from gpuboltz import GpuboltzError, Unfinished
 from gpuboltz.runs import folder
 from gpuboltz.runs.signals import SIGNALS
@@ -97,6 +98,17 @@ def test_a_run_saves_when_its_log_has_no_reader(tmp_path):
         assert job.wait() == 75
 
 
+def test_a_terminated_sampler_leaves_no_half_file(tmp_path):
+    gpuboltz.save(train(), tmp_path / "model.h5")
+    sample = ["sample", "model.h5", "--steps=1000000000", "--backend=numpy", "--out=samples.npy"]
+    with started([*GPUBOLTZ, *sample], cwd=tmp_path) as job:
+        while b"drawing" not in job.stderr.readline():
+            assert job.poll() is None
+        assert list(tmp_path.glob(".partial*"))
+        job.terminate()
+        assert job.wait() == 130 and os.listdir(tmp_path) == ["model.h5"]
+
+
 def test_one_job_at_a_time_and_a_killed_one_blocks_nothing(tmp_path, monkeypatch):
     out = tmp_path / "run"
     monkeypatch.setattr(folder, "LOCK_PATIENCE", 0.1)
@@ -139,7 +151,7 @@ def test_a_signal_during_the_real_first_compile(tmp_path):
 @pytest.mark.skipif(sys.platform != "linux" or os.geteuid() != 0, reason="mounting needs root on Linux")
 def test_nothing_but_the_run_folder_need_be_writable(tmp_path):
     """A read-only mount binds root too, which file modes do not."""
-    package = os.path.dirname(sys.modules["gpuboltz"].__file__)
+    package = os.path.dirname(gpuboltz.__file__)
     (tmp_path / "home").mkdir()
     mounts = "; ".join(f'mount --bind -o ro "${name}" "${name}"' for name in ("HOME", "PACKAGE"))
     # The install has never been run, so it holds no compiled code.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import signal
 import sys
 import time
 import traceback
@@ -50,6 +51,9 @@ def console(parallel: bool = False) -> Iterator[Ranks]:
     log, handler, ranks = logging.getLogger("gpuboltz"), _Lines(), Ranks()
     level = log.level
     log.addHandler(handler)
+    unheard = signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    if unheard:  # like Ctrl-C, it should remove a half-written file, which may be huge
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         if parallel:
             ranks = join_launch()
@@ -74,6 +78,8 @@ def console(parallel: bool = False) -> Iterator[Ranks]:
     finally:
         log.removeHandler(handler)
         log.setLevel(level)
+        if unheard:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def _fail(ranks: Ranks, message: str, status: int) -> None:
