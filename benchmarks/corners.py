@@ -1,6 +1,6 @@
 """A quick sweep for slow corners: Numba against NumPy, and two threads against one, far from MNIST's shape.
 
-Each figure is one short run of the Python API or of a command, so look twice before trusting one.
+Each figure comes from one to three short runs, so look twice before trusting one.
 WORDS pick the corners whose names hold them; "commands" picks the command line.
 """
 
@@ -26,11 +26,13 @@ from gpuboltz.data import load
 
 LANES = [("numba", 2), ("numba", 1), ("numpy", 2)]  # backends and their threads
 SLOWEST_SCALING = 1.7
+BRIEF = 0.2  # seconds: a shorter call is repeated
 COMMANDS = [
     "train --data rows.npy --hidden 333 --epochs 2 --overwrite --backend {}",
     "sample --steps 1000 --out samples.npy --backend {}",
     "sample --given gaps.npy --steps 300 --out filled.npy --backend {}",
-    "evaluate --data rows.npy --chains 64 --temperatures 500 --report --backend {}",
+    "evaluate --data rows.npy --chains 64 --temperatures 500 --backend {}",
+    "evaluate --data rows.npy --chains 64 --temperatures 500 --report",
     "transform --data rows.npy --backend {}",
     "doctor --backend {}",
     "filters",
@@ -112,7 +114,14 @@ def time_api(corner: Corner, backend: str) -> dict[str, float]:
         "evaluate": lambda: gpuboltz.evaluate(trained[0], rows[:500], backend=backend, **scoring),
         "transform": lambda: gpuboltz.transform(trained[0], rows, backend=backend),
     }
-    return {name: workers.seconds(call) for name, call in calls.items()}
+    return {name: _best(call) for name, call in calls.items()}
+
+
+def _best(call: Callable[[], Any]) -> float:
+    times = [workers.seconds(call)]
+    while len(times) < 3 and sum(times) < BRIEF:
+        times.append(workers.seconds(call))
+    return min(times)
 
 
 def _api_lines(corners: dict[str, Corner]) -> list[tuple[str, float, float, float]]:
@@ -140,7 +149,7 @@ def _command_lines() -> list[list[str]]:
         for command in COMMANDS:
             backends = ["numba", "numpy"] if "{}" in command else [""]
             times = [f"{command_seconds(command.format(backend), folder):.2f}" for backend in backends]
-            lines.append([f"`{command.removesuffix(' --backend {}')}`", times[0], times[-1]])
+            lines.append([f"`{command.removesuffix(' --backend {}')}`", *times, ""][:3])
     return lines
 
 

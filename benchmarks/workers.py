@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import multiprocessing
 import os
+import signal
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -36,6 +37,7 @@ def set_threads(count: int) -> None:
 
 class Worker:
     def __init__(self) -> None:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # or a frozen worker would outlive us
         self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
         self._process = psutil.Process(self._pool.submit(os.getpid).result())
 

@@ -137,7 +137,7 @@ class _Trainer:
         rows = rows.astype(np.float32).toarray() if scipy.sparse.issparse(rows) else rows
         data = backend.upload(np.require(rows, np.float32, ["C", "W", "E"]))
         order = backend.upload(np.arange(count * size, dtype=np.int32).reshape(count, size))
-        schedule = backend.upload(np.tile(np.float32([self._rate, 0]), (count, 1)))
+        schedule = backend.upload(np.tile(np.array([self._rate, 0], np.float32), (count, 1)))
         positive = backend.states(machine, size)
         # The original divides both phases by the batch's rows, though a short batch faces all the chains.
         optimiser = Optimiser(Rule(batch_size=size, chains=size), self._offsets, [], [])
