@@ -79,7 +79,7 @@ DEV void multiply(Quad (&inputs)[GROUPS], const uint4* weights, int stride, cons
 struct Block {
   const Resident& job;
   const Bands visible, hidden;
-  // Shared memory. The host's `resident_bytes` adds up the same sizes.
+  // Shared memory. The host's `Residence.shared_bytes` adds up the same sizes.
   uint4* const weights;        // [visible.most][hidden.all][32]
   float* const shares;         // [BLOCKS][hidden.most][GROUPS][32] quads
   float* const biases;         // [visible.most] bands, then their base's, then [hidden.most] bands
@@ -165,8 +165,9 @@ struct Block {
       FOR(group, GROUPS) {
         const int row = own_row(group);
         Quad input = load_quad(share(0, band, group));
-        UNROLL for (int source = 1; source < BLOCKS; source++) input =
-            input + load_quad(share(source, band, group));
+        UNROLL for (int source = 1; source < BLOCKS; source++) {
+          input = input + load_quad(share(source, band, group));
+        }
         const uint2 drawn = pack(quad.draw(input, beta[group], Dice(job.noise, now, 1, row)));
         FOR(block, BLOCKS) store(in_block(own_state(hidden_state, hidden.first + band, group), block), drawn);
         if (job.scores) gain[group] += quad.summed_gain(input, before[group], beta[group]);
@@ -231,7 +232,8 @@ KERNEL CLUSTER resident(JOB Resident job) {
     block.now.step += annealing;
     block.now.sweep += !annealing;
   }
-  UNROLL for (int group = 0; group < GROUPS;
-              group++) if (annealing && own_quad() == 0 && own_row(group) < rows)
+  if (!annealing || own_quad() != 0) return;
+  FOR(group, GROUPS)
+    if (own_row(group) < rows)
       job.scores[u64(rank() * warps() + warp()) * rows + own_row(group)] = log_weight[group];
 }

@@ -49,7 +49,8 @@ def _emulator_text():
 
 
 def _library(text, flags, linked=()):
-    key = hashlib.sha256(repr((text, COMMON, flags, _emulator_text())).encode()).hexdigest()[:24]
+    # Libraries are linked by absolute path, so a copy of the tree must not reuse them.
+    key = hashlib.sha256(repr((text, COMMON, flags, linked, _emulator_text())).encode()).hexdigest()[:24]
     path = BUILT / f"{key}.so"
     BUILT.mkdir(parents=True, exist_ok=True)
     with FileLock(path.with_suffix(".lock")):
