@@ -30,8 +30,8 @@ struct Clock {
 struct Noise {
   Clock clock;
   u64 seed;
+  u64 first_chain;
   u32 stream;
-  u32 first_chain;
 };
 
 struct Beta {

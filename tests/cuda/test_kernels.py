@@ -1,5 +1,7 @@
 """Every variant against NumPy and against the others: emulated, and on a card under the gpu marker."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -99,6 +101,21 @@ def test_each_path_follows_the_enumerated_distribution(gpu, shape):
     contract.test_annealing_weights_average_to_the_ratio_of_partition_functions(
         pinned(gpu, shape), "rbm", (0, 1)
     )
+
+
+@each([SMALL, RESIDENCES[0]])
+def test_chains_past_four_billion_draw_afresh_however_they_are_split(gpu, shape):
+    backend = pinned(gpu, shape)
+    machine = backend.load(Model.from_arrays([np.zeros((64, 3))], [np.zeros(64), np.zeros(3)]))
+
+    def flips(first, rows):
+        chains = backend.states(machine, rows)
+        backend.gibbs(machine, chains, 1, replace(NOISE, first_chain=first))
+        return backend.values(chains[0])
+
+    assert np.array_equal(flips(2**32 - 2, 4), np.vstack([flips(2**32 - 2, 2), flips(2**32, 2)]))
+    drawn = np.vstack([flips(first, 1) for first in (0, 2**32, 2**33, 2**39, 10**12)])
+    assert len(np.unique(drawn, axis=0)) == 5
 
 
 def test_a_long_chain_replays_graphs_and_draws_afresh_in_each(gpu):

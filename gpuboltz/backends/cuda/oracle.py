@@ -25,7 +25,9 @@ def philox(counter: list[np.ndarray | int], key: int) -> np.ndarray:
 
 def words(noise: Noise, rows: int, count: int, layer: int = 0, sweep: int = 0, roll: int = 0) -> np.ndarray:
     """uint32 (rows, count), as ``Dice`` of kernels/random.cuh numbers them."""
-    quads, chains = (roll << 31) + np.arange(-(-count // 4)), noise.first_chain + np.arange(rows)[:, None]
+    upper, chains = np.divmod(noise.first_chain + np.arange(rows)[:, None], 2**32)
+    reversed_upper = sum((upper >> bit & 1) << 30 - bit for bit in range(31))
+    quads = roll << 31 | reversed_upper | np.arange(-(-count // 4))
     place = noise.stream << 28 | layer << 16 | sweep
     return philox([quads, chains, noise.clock.step, place], noise.clock.seed).reshape(rows, -1)[:, :count]
 

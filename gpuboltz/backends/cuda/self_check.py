@@ -21,7 +21,8 @@ from gpuboltz.backends.reference import NumpyBackend
 from gpuboltz.model import Layer, Model
 from gpuboltz.units import Bernoulli, Categorical, Gaussian, Units, uniform
 
-NOISE = Noise(Clock(seed=0x9A3C_5E71_0B2D_4F68, step=1), Stream.GIBBS, first_chain=70_001)
+# The fourth row carries into the upper word of the chain's number.
+NOISE = Noise(Clock(seed=0x9A3C_5E71_0B2D_4F68, step=1), Stream.GIBBS, first_chain=233 * 2**32 - 3)
 HALF = 2e-3  # the error of a mean or a Gaussian state, once rounded to float16
 SINGLE = 1e-4  # and of a result in float32
 
@@ -155,10 +156,8 @@ class Problem:
             )
             self._agree("free energy", found, expected, SINGLE / 10)
 
-    def update(self, adam: bool, split: bool) -> None:
-        rule = Rule(
-            self.rows, 7, adam, l1=0.01, l2=0.1, sparsity_target=0.2, sparsity_cost=0.3, offset_rate=0.4
-        )
+    def update(self, adam: bool, split: bool, l1: float = 0.01) -> None:
+        rule = Rule(self.rows, 7, adam, l1, l2=0.1, sparsity_target=0.2, sparsity_cost=0.3, offset_rate=0.4)
         offsets = [self.rng.random(width, np.float32) for width in self.model.widths]
         negative = self._some_states(rule.chains)
 

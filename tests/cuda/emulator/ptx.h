@@ -35,6 +35,11 @@ DEV float4 make_float4(float x, float y, float z, float w) { return {x, y, z, w}
 DEV float rsqrtf(float x) { return 1.f / sqrtf(x); }
 DEV float cospif(float x) { return __builtin_cos(3.141592653589793 * x); }
 DEV float __fdividef(float x, float y) { return x / y; }
+DEV u32 __brev(u32 bits) {
+  u32 reversed = 0;
+  for (int bit = 31; bits; bit--, bits >>= 1) reversed |= (bits & 1) << bit;
+  return reversed;
+}
 DEV float __uint_as_float(u32 bits) { return __builtin_bit_cast(float, bits); }
 DEV int min(int a, int b) { return a < b ? a : b; }
 DEV int max(int a, int b) { return a > b ? a : b; }
