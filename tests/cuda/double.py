@@ -93,6 +93,7 @@ class Kernel:
         cupy, (job,), (threads,) = self._cupy, args, block
         assert type(grid) is tuple and type(block) is tuple
         assert isinstance(job, np.ndarray) and job.size == 1 and job.nbytes == self._job_size <= 4096
+        assert job.dtype.names is None, "CuPy is slow to launch with a struct whose members have names"
         assert 0 < grid[0] < 2**31 and 0 < grid[1] < 2**16 and grid[0] % self._cluster == 0
         assert 0 < threads <= self._most_threads and threads % 32 == 0
         assert shared_mem <= self.max_dynamic_shared_size_bytes <= cupy.card.shared_bytes

@@ -4,8 +4,10 @@ import ctypes
 import os
 import subprocess
 import sys
+import threading
 from dataclasses import replace
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ from gpuboltz.backends import cuda, open_backend
 from gpuboltz.backends.cuda import source, variants
 from gpuboltz.backends.cuda.backend import CudaBackend
 from gpuboltz.backends.cuda.device import Device, KernelFault
+from gpuboltz.backends.cuda.queue import launch_of
 from gpuboltz.backends.cuda.variants import LARGE, MEDIUM, SMALL, choose_residence, choose_tile
 from gpuboltz.backends.protocol import Clock, Noise, Optimiser, Rule, Stream
 from gpuboltz.errors import GpuboltzError
@@ -202,6 +205,31 @@ def test_auto_never_hides_a_failed_tile_behind_the_cpu(monkeypatch):
     for _ in range(2):
         with pytest.raises(KernelFault, match="failed to .*--backend"):
             sampled(backend, RBM, 3, 1)
+
+
+def test_a_second_backend_reuses_the_pool_and_the_checks_of_the_first(monkeypatch):
+    cupy = Cupy()
+    cupy.cuda.MemoryPool = pools = mock.Mock(wraps=cupy.cuda.MemoryPool)
+    monkeypatch.setattr(cuda, "_import_cupy", lambda: cupy)
+    for _ in range(2):
+        cupy.counts.clear()
+        sampled(open_backend("cuda"), RBM, 3, 1)
+    assert (pools.call_count, cupy.counts["half_sweep"], cupy.counts["update"]) == (1, 2, 0)
+
+
+def test_a_capture_waits_for_that_of_another_thread():
+    def refuses(*_):
+        if threading.current_thread() is not other:
+            other.start()
+            other.join(0.05)
+
+    gpu, graphs = Device(Cupy(refuses=refuses), 0), []
+    launches = [launch_of(variants.ADVANCE, 1, {})]
+    other = threading.Thread(target=lambda: graphs.append(gpu.capture(launches)))
+    gpu.compile(variants.ADVANCE)
+    graphs.append(gpu.capture(launches))
+    other.join()
+    assert len(graphs) == 2
 
 
 def test_bad_settings_and_cards_get_one_line(monkeypatch):

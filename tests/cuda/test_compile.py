@@ -58,7 +58,7 @@ class Planner:
 
 def planned(card, path, model, rows):
     backend = CudaBackend(Planner(card), path)
-    backend._once = lambda key, action: None
+    backend._works = backend._check = lambda *_: True
     machine, empty = backend.load(model), backend.gpu.empty
     states, out, floats = backend.states(machine, rows), empty((rows,), "f8"), empty((3,), "f4")
     backend.gather(empty((5, model.widths[0]), "u1"), empty((1, rows), "i4"), states[0], "draw", NOISE)

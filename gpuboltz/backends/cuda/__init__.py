@@ -7,10 +7,14 @@ import importlib.util
 import os
 import sys
 import tempfile
-from typing import Any
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
 from gpuboltz.backends.protocol import Backend
 from gpuboltz.errors import GpuboltzError
+
+if TYPE_CHECKING:
+    from gpuboltz.backends.cuda.device import Device
 
 PATHS = ("auto", "tiled", "resident")
 OLDEST_ARCHITECTURE = 75
@@ -24,10 +28,9 @@ def open_cuda(local_rank: int = 0) -> Backend:
     """
     cupy = _import_cupy()
     from gpuboltz.backends.cuda.backend import CudaBackend
-    from gpuboltz.backends.cuda.device import Device
 
     try:
-        device = Device(cupy, local_rank % cupy.cuda.runtime.getDeviceCount())
+        device = _device(cupy, local_rank % cupy.cuda.runtime.getDeviceCount())
     except (RuntimeError, ZeroDivisionError) as error:
         raise GpuboltzError(f"the cuda backend found no usable GPU: {error}") from error
     if device.card.architecture < OLDEST_ARCHITECTURE:
@@ -35,6 +38,14 @@ def open_cuda(local_rank: int = 0) -> Backend:
             f"the cuda backend needs compute capability 7.5 or later, unlike {device.card.name}"
         )
     return CudaBackend(device, os.environ.get("GPUBOLTZ_KERNELS") or "auto")
+
+
+@cache
+def _device(cupy: Any, index: int) -> Device:
+    """One for the whole process: CuPy never frees the memory of a pool that has been dropped."""
+    from gpuboltz.backends.cuda.device import Device
+
+    return Device(cupy, index)
 
 
 def _import_cupy() -> Any:

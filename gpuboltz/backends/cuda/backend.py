@@ -38,7 +38,9 @@ class CudaBackend(Operations):
             self._done.add(key)
 
     def _check(self, shape: Tile | Residence) -> None:
-        self._once(shape, partial(self_check.check, self.gpu, shape))
+        if shape not in self.gpu.checked:
+            self_check.check(self.gpu, shape)
+            self.gpu.checked.add(shape)
 
     def self_check(self) -> list[str]:
         """Check every variant that this card can run, and return their names. Raises ``KernelFault``."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import math
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpuboltz.backends.cuda.memory import Buffer
-from gpuboltz.backends.cuda.variants import Card, Variant
+from gpuboltz.backends.cuda.variants import Card, Residence, Tile, Variant
 from gpuboltz.errors import GpuboltzError
 
 
@@ -36,6 +37,8 @@ class Device:
         self._cupy, self._runtime = cupy, cupy.cuda.runtime
         self._card = cupy.cuda.Device(index)
         self._kernels: dict[Variant, Any] = {}
+        self._one_capture = threading.Lock()
+        self.checked: set[Tile | Residence] = set()  # those that have passed their self-check
         if index:  # or each return to the caller's device would start a context on card 0, another rank's
             self._card.use()
         with self._card:
@@ -111,7 +114,7 @@ class Device:
 
     def capture(self, launches: list[Launch]) -> Callable[[], None]:
         """A function that replays the launches as one graph, for as long as the caller holds them."""
-        with self._doing("capture a graph"):
+        with self._one_capture, self._doing("capture a graph"):
             self._capturing.begin_capture()
             try:
                 self._issue(launches, self._capturing)
@@ -126,13 +129,15 @@ class Device:
 
     def _issue(self, launches: Iterable[Launch], stream: Any) -> None:
         for variant, grid, threads, shared_bytes, job, _ in launches:
-            self._kernels[variant](grid, (threads,), (job,), shared_mem=shared_bytes, stream=stream)
+            # CuPy reads ``__array_interface__``, which for a struct describes every member, in Python.
+            opaque = job.view(f"V{job.itemsize}")
+            self._kernels[variant](grid, (threads,), (opaque,), shared_mem=shared_bytes, stream=stream)
 
     def nccl_sum(self, size: int, rank: int, broadcast: Callable[[Any], Any]) -> Callable[[Buffer], None]:
         nccl = importlib.import_module("cupy.cuda.nccl")
         if not nccl.available:
             raise GpuboltzError("several GPUs need NCCL: install nvidia-nccl-cu13 or nvidia-nccl-cu12")
-        with self._doing("start NCCL"):
+        with self._doing("start NCCL, which needs a card of its own for each rank"):
             identity = broadcast(nccl.get_unique_id() if rank == 0 else None)
             communicator = nccl.NcclCommunicator(size, identity, rank)
 
