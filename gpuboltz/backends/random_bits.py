@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import TypeAlias
+
 import numpy as np
 
 from gpuboltz.backends.protocol import Noise
+from gpuboltz.units import Units
 
 BLOCK = 32  # chains that share one generator
+
+Sampler: TypeAlias = Callable[[Units, np.ndarray], np.ndarray]  # the next draw of a layer, given its field
 
 
 class RandomBits:
@@ -25,3 +31,6 @@ class RandomBits:
         """The next uint32 (rows, words)."""
         blocks = [generator.random_raw(BLOCK // 2 * words) for generator in self._generators]
         return np.concatenate(blocks).view(np.uint32).reshape(-1, words)[self._skip :][: self._rows]
+
+    def sample(self, units: Units, field: np.ndarray) -> np.ndarray:
+        return units.sample(field, self.take(units.words(field.shape[1])))

@@ -25,7 +25,7 @@ from gpuboltz.backends.protocol import (
     Optimiser,
     States,
 )
-from gpuboltz.backends.random_bits import RandomBits
+from gpuboltz.backends.random_bits import RandomBits, Sampler
 from gpuboltz.model import Model
 from gpuboltz.units import PRECISION_RANGE, Gaussian, Units, uniform
 
@@ -87,12 +87,12 @@ class NumpyBackend(Backend):
         beta: Array | None = None,
         clamp: Matrix | None = None,
     ) -> None:
-        for rows, states, bits in _blocks(chains, noise):
+        for rows, states, sample in self._blocks(chains, noise):
             betas = None if beta is None else beta[rows, None]
             kept = None if clamp is None else clamp[rows] > 0
             for _ in range(sweeps):
                 for parity in (ODD, EVEN):
-                    _draw(machine, states, self._fields(machine, states, parity), bits, betas, kept)
+                    _draw(machine, states, self._fields(machine, states, parity), sample, betas, kept)
             for chain, state in zip(chains, states, strict=True):
                 chain[rows] = state
 
@@ -130,12 +130,14 @@ class NumpyBackend(Backend):
     ) -> None:
         for t in steps:
             before, after = betas[t : t + 2]
-            for rows, states, bits in _blocks(chains, replace(noise, clock=Clock(noise.clock.seed, t))):
+            for rows, states, sample in self._blocks(
+                chains, replace(noise, clock=Clock(noise.clock.seed, t))
+            ):
                 fields = self._fields(machine, states, ODD)
                 log_weights[rows] += _free_energy(machine, states, fields, before)
                 log_weights[rows] -= _free_energy(machine, states, fields, after)
-                _draw(machine, states, fields, bits, after)
-                _draw(machine, states, self._fields(machine, states, EVEN), bits, after)
+                _draw(machine, states, fields, sample, after)
+                _draw(machine, states, self._fields(machine, states, EVEN), sample, after)
                 for chain, state in zip(chains, states, strict=True):
                     chain[rows] = state
 
@@ -195,10 +197,23 @@ class NumpyBackend(Backend):
         for offset, mean in zip(offsets[1:], means[1:], strict=True):
             offset += rule.offset_rate * (mean - offset)
 
+    def _blocks(self, chains: States, noise: Noise) -> Iterator[tuple[slice, States, Sampler]]:
+        for start in range(0, len(chains[0]), ROWS_IN_CACHE):
+            rows = slice(start, start + ROWS_IN_CACHE)
+            states = [chain[rows] for chain in chains]
+            yield (
+                rows,
+                states,
+                self._sampler(replace(noise, first_chain=noise.first_chain + start), len(states[0])),
+            )
+
     # The hot loops, which the Numba backend replaces.
 
     def _product(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         return left @ right
+
+    def _sampler(self, noise: Noise, rows: int) -> Sampler:
+        return RandomBits(noise, rows).sample
 
     def _scratch(self, size: int) -> np.ndarray:
         return np.empty(size, np.float32)
@@ -259,13 +274,6 @@ class NumpyBackend(Backend):
             gradients[-1][:] = -0.5 * share @ both[0] ** 2
 
 
-def _blocks(chains: States, noise: Noise) -> Iterator[tuple[slice, States, RandomBits]]:
-    for start in range(0, len(chains[0]), ROWS_IN_CACHE):
-        rows = slice(start, start + ROWS_IN_CACHE)
-        states = [chain[rows] for chain in chains]
-        yield rows, states, RandomBits(replace(noise, first_chain=noise.first_chain + start), len(states[0]))
-
-
 def _tempered(machine: Machine, i: int, field: np.ndarray, beta: Array | None) -> tuple[Units, np.ndarray]:
     units = machine.model.layers[i].units
     if beta is None:
@@ -280,13 +288,12 @@ def _draw(
     machine: Machine,
     states: States,
     fields: dict[int, np.ndarray],
-    bits: RandomBits,
+    sample: Sampler,
     beta: Array | None,
     kept: np.ndarray | None = None,
 ) -> None:
     for i, field in fields.items():
-        units, field = _tempered(machine, i, field, beta)
-        drawn = units.sample(field, bits.take(units.words(field.shape[1])))
+        drawn = sample(*_tempered(machine, i, field, beta))
         states[i] = drawn if i or kept is None else np.where(kept, states[i], drawn)
 
 

@@ -7,13 +7,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpuboltz.backends.jit import layers, learning, mean_field
+from gpuboltz.backends.jit import draws, layers, learning, mean_field
 from gpuboltz.backends.jit.chains import JitMachine, run_chains
 from gpuboltz.backends.jit.maths import key_of
 from gpuboltz.backends.jit.product import product
 from gpuboltz.backends.jit.vectors import LANES, PANEL
 from gpuboltz.backends.jit.workspace import NO_MATRIX, NO_VECTOR, Workspace, by_rows, ceil_div, checked
 from gpuboltz.backends.protocol import ODD, Array, Binarisation, Machine, Matrix, Noise, Optimiser, States
+from gpuboltz.backends.random_bits import Sampler
 from gpuboltz.backends.reference import NumpyBackend
 from gpuboltz.model import Model
 from gpuboltz.units import Bernoulli, Gaussian
@@ -130,6 +131,9 @@ class NumbaBackend(NumpyBackend):
 
     def _product(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         return product(self._space, left, right, np.empty((len(left), right.shape[1]), np.float32))
+
+    def _sampler(self, noise: Noise, rows: int) -> Sampler:
+        return draws.sampler(self._space, noise)
 
     def _scratch(self, size: int) -> np.ndarray:
         return self._space.array("statistics", (size,))

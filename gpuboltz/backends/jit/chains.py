@@ -9,13 +9,14 @@ import numpy as np
 from gpuboltz.backends.jit import flips
 from gpuboltz.backends.jit.maths import key_of
 from gpuboltz.backends.jit.rounding import START, Rounded
+from gpuboltz.backends.jit.sums import Block
 from gpuboltz.backends.jit.vectors import LANES
 from gpuboltz.backends.jit.workspace import NO_MATRIX, NO_VECTOR, Workspace, ceil_div, checked
 from gpuboltz.backends.protocol import Machine, Noise, States
 from gpuboltz.units import Bernoulli
 
-CHAINS_IN_BLOCK = 64  # at most; they share each panel of weights while it is in cache
-TASKS_PER_THREAD = 8  # at most; the more there are, the less a slow thread holds up the rest
+CHAINS_IN_BLOCK = 256  # at most; they share each panel of weights while it is in cache
+TASKS_PER_THREAD = 4  # at most; the more there are, the less a slow thread holds up the rest
 
 
 @dataclass(eq=False)
@@ -66,7 +67,10 @@ def run_chains(
     tasks = min(rows, space.threads * per_thread)
     block = ceil_div(rows, tasks * ceil_div(rows, tasks * CHAINS_IN_BLOCK))
     units, words = rounded.units, rounded.units // LANES
-    sizes = flips.Block(sums=units, flips=units, ends=words, state=words, free=words, random=4 * LANES)
+    # The extra cache line keeps the chains of a wide model out of each other's cache sets.
+    sizes = Block(
+        sums=units + LANES, flips=units + LANES, ends=words, state=words, free=words, random=4 * LANES
+    )
     scratch = [space.array(name, (tasks * block, size), np.int32) for name, size in sizes._asdict().items()]
 
     flips.run_chains(

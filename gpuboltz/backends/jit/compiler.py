@@ -31,7 +31,7 @@ Vec: TypeAlias = Any  # a ``vectors.Vector``, which exists only in compiled code
 # Compiled code allocates nothing and raises nothing, so it needs no reference counts or checks.
 OPTIONS = {"error_model": "numpy", "_nrt": False}
 
-inline: Callable[[Callable[..., Any]], Any] = njit(
+inline: Callable[[Callable[..., Any]], Any] = njit(  # type: ignore[call-overload]
     forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS
 )
 

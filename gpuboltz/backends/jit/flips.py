@@ -7,7 +7,7 @@ flipped, and the neighbouring layers then add or subtract one row of weights for
 from __future__ import annotations
 
 import math
-from typing import Annotated, Any, NamedTuple, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 from numba import float32, float64, int32, types, uint32
@@ -23,13 +23,13 @@ from gpuboltz.backends.jit.compiler import (
     Vec,
     inline,
 )
-from gpuboltz.backends.jit.maths import LOG2_E, Generator, Key, exp2, generator, uniform
+from gpuboltz.backends.jit.maths import FACTORS, LOG2_E, Generator, Key, exp2, generator, is_on, uniform
 from gpuboltz.backends.jit.memory import load, load_clipped, matrix_at, store, store_clipped
-from gpuboltz.backends.jit.rounding import FROM_ABOVE, FROM_BELOW, HALF, START, WIDTH, ZERO, panel_row
+from gpuboltz.backends.jit.rounding import START, WIDTH, padded
+from gpuboltz.backends.jit.sums import Block, add_means, clear, neighbours, refresh
 from gpuboltz.backends.jit.team import Kernel
 from gpuboltz.backends.jit.vectors import (
     LANES,
-    PANEL,
     bits,
     convert,
     count_bits,
@@ -39,31 +39,16 @@ from gpuboltz.backends.jit.vectors import (
     lane_numbers,
     lane_product,
     lane_sum,
-    lowest_bit,
-    rint,
     view,
     where,
 )
 
-SOURCES_IN_CACHE = 1024  # rows of a panel that all chains read before any moves on
-FACTORS = 512  # of up to 2, whose product a float64 holds
 BIAS, BASE = range(2)  # the rows of ``biases``
 ALL_LANES = (1 << LANES) - 1
 ONES_OF_BYTE = np.argsort(~np.arange(256)[:, None] >> np.arange(8) & 1, kind="stable").astype(np.int32)
 
 
 Scratch: TypeAlias = Annotated[tuple[Any, ...], types.UniTuple(types.int32[:, ::1], 6)]
-
-
-class Block(NamedTuple):
-    """The chains that advance together: each array has a row per chain. A word is LANES units."""
-
-    sums: Ints2  # per unit, its input
-    flips: Ints2  # from each layer's start, the units that last flipped; the sign bit means "to 0"
-    ends: Ints2  # per word, where the list of flips ends once that word is drawn
-    state: Ints2  # per word, a bit per unit
-    free: Ints2  # per word, the units that exist and are not clamped
-    random: Ints2  # the generator's state
 
 
 @inline
@@ -87,7 +72,7 @@ def _save(random: Ints2, chain: int, state: Generator) -> None:
 def _read(block: Block, chain: int, start: int, values: Floats2, clamp: Floats2, row: int, on: bool) -> bool:
     """Begin one layer at 0 with no input, then flip its ones if ``on``. True if it holds any means."""
     width, end, means = values.shape[1], start, 0
-    for unit in range(0, width, LANES):
+    for unit in range(0, padded(width), LANES):
         word, state = (start + unit) // LANES, 0
         if on:
             x = load_clipped(values, (row, unit), LANES)
@@ -98,8 +83,7 @@ def _read(block: Block, chain: int, start: int, values: Floats2, clamp: Floats2,
             free &= ~bits(load_clipped(clamp, (row, unit), LANES) > 0)
         end = _list_flips(block.flips, chain, end, unit, state, state)
         block.state[chain, word], block.free[chain, word], block.ends[chain, word] = state, free, end
-    for unit in range(0, width, PANEL):
-        store(block.sums, (chain, start + unit), full(0, int32, PANEL))
+    clear(block, chain, start, width)
     return means != 0
 
 
@@ -120,64 +104,6 @@ def _write(block: Block, chain: int, start: int, values: Floats2, row: int) -> N
 
 
 @inline
-def _add_input(sums: Ints2, chain: int, unit: int, low: Vec, high: Vec) -> None:
-    store(sums, (chain, unit), load(sums, (chain, unit), HALF) + low)
-    store(sums, (chain, unit + HALF), load(sums, (chain, unit + HALF), HALF) + high)
-
-
-@inline
-def _spread(block: Block, chains: int, table: Ints2, layout: Longs2, source: int, target: int) -> None:
-    """Pass the source layer's flips to the sums of a neighbour."""
-    width, start = layout[source, WIDTH], layout[source, START]
-    first_row = layout[target, FROM_BELOW if source < target else FROM_ABOVE]
-    for column in range(0, layout[target, WIDTH], PANEL):
-        top = panel_row(first_row, column // PANEL, width)
-        for unit in range(start, start + width, SOURCES_IN_CACHE):
-            last_word = (min(unit + SOURCES_IN_CACHE, start + width) - 1) // LANES
-            for chain in range(chains):
-                begin = block.ends[chain, unit // LANES - 1] if unit > start else start
-                end = block.ends[chain, last_word]
-                # Whole words are summed without unpacking. Less their high halves, that leaves the low.
-                words = high = full(0, int32, HALF)
-                negated = 0
-                for n in range(begin, end):
-                    flip = block.flips[chain, uint32(n)]
-                    row = load(table, (top + (flip & 0x7FFFFFFF), 0), HALF) ^ (full(flip, int32, HALF) >> 31)
-                    words += row
-                    high += row >> 16
-                    negated += flip < 0
-                # Inverting a half's bits gave -w - 1.
-                low = words - (high << 16) + (negated - ZERO * (end - begin))
-                _add_input(block.sums, chain, layout[target, START] + column, low, high + negated)
-
-
-@inline
-def _spread_means(
-    block: Block, chain: int, table: Ints2, layout: Longs2, source: int, target: int, x: Floats2, undo: bool
-) -> None:
-    """Add the input from the source's values ``x`` (1, width) that are neither 0 nor 1, or take away
-    that of the units which are about to be drawn."""
-    width, start = layout[source, WIDTH], layout[source, START]
-    first_row = layout[target, FROM_BELOW if source < target else FROM_ABOVE]
-    for column in range(0, layout[target, WIDTH], PANEL):
-        top = panel_row(first_row, column // PANEL, width)
-        low = high = full(0, float32, HALF)
-        for unit in range(0, width, LANES):
-            values = load_clipped(x, (0, unit), LANES)
-            means = bits(values != 0) & bits(values != 1)
-            if undo:
-                means &= block.free[chain, (start + unit) // LANES]
-            while means:
-                i = unit + lowest_bit(means)
-                row, mean = load(table, (top + i, 0), HALF), -x[0, i] if undo else x[0, i]
-                low = fma(mean, convert((row & 0xFFFF) - ZERO, float32), low)
-                high = fma(mean, convert(row >> 16, float32), high)
-                means &= means - 1
-        unit = layout[target, START] + column
-        _add_input(block.sums, chain, unit, convert(rint(low), int32), convert(rint(high), int32))
-
-
-@inline
 def _draw(
     block: Block, chain: int, start: int, width: int, biases: Floats2, step: float, beta: float
 ) -> None:
@@ -192,9 +118,9 @@ def _draw(
     own, base = -LOG2_E * beta, -LOG2_E * (1 - beta)
     for unit in range(start, start + width, LANES):
         bias = fma(load(biases, (BIAS, unit), LANES), own, load(biases, (BASE, unit), LANES) * base)
-        odds_against = exp2(fma(convert(load(block.sums, (chain, unit), LANES), float32), own * step, bias))
+        against = fma(convert(load(block.sums, (chain, unit), LANES), float32), own * step, bias)
         u, state = uniform(state)
-        block.ends[chain, uint32(unit) // LANES] = bits(fma(u, odds_against, u) < 1)
+        block.ends[chain, uint32(unit) // LANES] = bits(is_on(u, against))
     _save(random, chain, state)
     end = start
     for unit in range(0, width, LANES):
@@ -267,18 +193,18 @@ def run_chains(
         for sweep in range(sweeps):
             if annealing or not sweep:
                 for chain in range(chains):
-                    _save(block.random, chain, generator(key, first + chain, sweep))
+                    _save(block.random, chain, generator(key, first + chain, sweep, 0))
             for turn in range(layers):
                 odd = turn < layers // 2
                 i = 2 * turn + 1 if odd else 2 * (turn - layers // 2)
                 start, width = layout[i, START], layout[i, WIDTH]
-                for source in range(abs(i - 1), min(i + 2, layers), 2):
-                    _spread(block, chains, table, layout, source, i)
-                    if means and odd and sweep < 2:
+                refresh(block, chains, table, layout, i, means)
+                if means and odd and sweep < 2:
+                    for source in neighbours(layout, i):
                         values = matrix_at(addresses[source], rows, layout[source, WIDTH])
                         for chain in range(chains):
                             x = values[first + chain : first + chain + 1]
-                            _spread_means(block, chain, table, layout, source, i, x, sweep == 1)
+                            add_means(block, chain, table, layout, source, i, x, sweep == 1)
                 for chain in range(chains):
                     if annealing:
                         old, beta = float64(betas[sweep]), float64(betas[sweep + 1])

@@ -7,7 +7,7 @@ import math
 from numba import float32, float64
 
 from gpuboltz.backends.jit.compiler import Bytes2, Doubles1, Flag, Float, Floats1, Floats2, Int, Vec, inline
-from gpuboltz.backends.jit.maths import LOG2_E, Key, exp2, generator, sigmoid, uniform
+from gpuboltz.backends.jit.maths import FACTORS, LOG2_E, Key, exp2, generator, sigmoid, uniform
 from gpuboltz.backends.jit.memory import load_clipped, store_clipped
 from gpuboltz.backends.jit.team import Kernel
 from gpuboltz.backends.jit.vectors import (
@@ -21,21 +21,16 @@ from gpuboltz.backends.jit.vectors import (
     lane_sum,
     where,
 )
+from gpuboltz.backends.jit.workspace import rows_of
 
-FACTORS = 512  # of up to 2, whose product a float64 holds
 SETTLED = 2.0**-17  # a mean that is this close to the value its neighbours last saw does not disturb them
-
-
-@inline
-def _rows(task: int, size: int, rows: int) -> range:
-    return range(task * size, min(task * size + size, rows))
 
 
 @Kernel
 def binarise(task: Int, size: Int, grey: Bytes2, out: Floats2, draw: Flag, threshold: Flag, key: Key) -> None:
     """The probabilities are ``grey`` / 255, or in ``out`` already if that is empty."""
-    for row in _rows(task, size, len(out)):
-        random = generator(key, row, 0)
+    for row in rows_of(task, size, len(out)):
+        random = generator(key, row, 0, 0)
         for unit in range(0, out.shape[1], LANES):
             if len(grey):
                 p = convert(load_clipped(grey, (row, unit), LANES), float32) / 255
@@ -62,7 +57,7 @@ def settle(
 ) -> None:
     """``out`` = the means of Bernoulli units. Unless ``seen`` is empty, it follows the means that have
     moved by more than SETTLED, and ``news`` is how far it went."""
-    for row in _rows(task, size, len(out)):
+    for row in rows_of(task, size, len(out)):
         for unit in range(0, len(bias), LANES):
             at = row, unit
             mean = sigmoid(fma(load_clipped(inputs, at, LANES), gain, load_clipped(bias, unit, LANES)))
@@ -93,7 +88,7 @@ def subtract_log_weight(
 ) -> None:
     """A Bernoulli layer's part of the free energy. ``x`` is its input if it is ``summed``, or its state."""
     width = len(bias)
-    for row in _rows(task, size, len(out)):
+    for row in rows_of(task, size, len(out)):
         beta = betas[row] if len(betas) else float32(1)
         for first in range(0, width, FACTORS):
             linear, factors = full(0, float64, LANES), full(1, float32, LANES)

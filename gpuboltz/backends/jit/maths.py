@@ -8,12 +8,14 @@ from typing import Annotated, TypeAlias
 from numba import float32, int32, types, uint32, uint64
 
 from gpuboltz.backends.jit.compiler import Vec, inline
-from gpuboltz.backends.jit.vectors import LANES, convert, fma, full, lane_numbers, view, where
+from gpuboltz.backends.jit.vectors import LANES, convert, fma, full, lane_numbers, sqrt, view, where
 from gpuboltz.backends.protocol import Noise
 
 LOG2_E = math.log2(math.e)
 LARGEST_EXPONENT = 80.0  # in bits: far past what a draw resolves, and far from slow subnormal numbers
 ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in a float32's lowest bits
+SQRT_HALF_BITS = 0x3F3504F3
+FACTORS = 512  # numbers of up to 2 whose product a float64 holds
 
 Key: TypeAlias = Annotated[tuple[int, ...], types.UniTuple(types.int64, 5)]
 Generator: TypeAlias = tuple[Vec, Vec, Vec, Vec]
@@ -36,19 +38,45 @@ def sigmoid(x: Vec) -> Vec:
     return 1 / (1 + exp2(x * -LOG2_E))
 
 
+@inline
+def is_on(u: Vec, against: Vec) -> Vec:
+    """u < 1 / (1 + 2^against), without a division."""
+    return fma(u, exp2(against), u) < 1
+
+
+@inline
+def log(x: Vec) -> Vec:
+    """For x > 0: write x = m 2^e with m near 1, and sum the series of 2 atanh((m - 1) / (m + 1))."""
+    exponent = (view(x, int32) - SQRT_HALF_BITS) >> 23
+    m = view(view(x, int32) - (exponent << 23), float32)
+    s = (m - 1) / (m + 1)
+    square = s * s
+    series = fma(fma(fma(square, 2 / 7, 2 / 5), square, 2 / 3), square, 2)
+    return fma(convert(exponent, float32), 1 / LOG2_E, s * series)
+
+
+@inline
+def normal(u: Vec, v: Vec) -> Vec:
+    """A standard normal number from two uniform ones, by the Box-Muller transform."""
+    angle, series = (v - 0.5) * math.pi, full(1, float32, LANES)
+    for n in range(10, 0, -2):  # the sine's Taylor series
+        series = fma(angle * angle * (-1 / (n * (n + 1))), series, 1)
+    return sqrt(-2 * log(u)) * angle * series
+
+
 def key_of(noise: Noise) -> Key:
     seed_high, seed_low = divmod(int(noise.clock.seed), 2**32)
     return seed_low, seed_high, int(noise.stream), int(noise.clock.step), int(noise.first_chain)
 
 
 @inline
-def generator(key: Key, row: int, later: int) -> Generator:
+def generator(key: Key, row: int, later: int, draw: int) -> Generator:
     """A xoshiro128++ state per lane for one row's chain, ``later`` steps after the key's.
 
-    It is Philox4x32-10 of (lane, chain, step, stream) under the seed, so no two states are related.
+    It is Philox4x32-10 of (draw and lane, chain, step, stream) under the seed, so no two states are related.
     """
     low, high, stream, step, first_chain = key
-    a = convert(lane_numbers(), uint64)
+    a = convert(lane_numbers(), uint64) + LANES * draw
     b, c = full(first_chain + row, uint64, LANES), full(step + later, uint64, LANES)
     d = full(stream, uint64, LANES)
     for _ in range(10):

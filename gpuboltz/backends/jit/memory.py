@@ -25,8 +25,8 @@ def nothing(*kinds: Any) -> Any:
 def locate(code: Code, array: Any, index: Any) -> tuple[Any, Any]:
     """A pointer to ``array[index]``, which are the first two arguments, and the items left in that row."""
     builder, (kind, index_kind) = code.builder, code.types[:2]
-    if isinstance(index_kind, types.BaseTuple):
-        parts = list(zip(cgutils.unpack_tuple(builder, index), index_kind, strict=True))
+    if isinstance(index_kind, types.Tuple | types.UniTuple):
+        parts = list(zip(cgutils.unpack_tuple(builder, index), index_kind.types, strict=True))
     else:
         parts = [(index, index_kind)]
     assert len(parts) == kind.ndim
@@ -58,6 +58,19 @@ def load(code: Code, array: Any, index: Any, lanes: Any) -> Any:
 def store(code: Code, array: Any, index: Any, vector: Any) -> None:
     assert code.types[0].dtype == code.types[2].dtype
     _write(code, locate(code, array, index)[0], vector)
+
+
+@instruction(nothing)
+def accumulate(code: Code, array: Any, index: Any, integers: Any) -> None:
+    pointer, _ = locate(code, array, index)
+    _write(code, pointer, code.builder.add(_read(code, pointer, code.types[2]), integers))
+
+
+@instruction(nothing)
+def prefetch(code: Code, array: Any, index: Any) -> None:
+    """Start fetching a line into the second-level cache. Any index is safe."""
+    pointer = code.builder.bitcast(locate(code, array, index)[0], cgutils.voidptr_t)
+    code.call("llvm.prefetch.p0", ir.VoidType(), pointer, *map(cgutils.int32_t, (0, 2, 1)))
 
 
 @instruction(_loaded)

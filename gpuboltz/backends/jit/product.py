@@ -29,6 +29,9 @@ def product(
     if not rows:
         return out
     blocks, panels = ceil_div(inner, DEPTH), ceil_div(columns, PANEL)
+    if blocks > 1 and 3 * columns * ceil_div(rows, PANEL) < rows * panels:  # too narrow to fill a panel
+        out[:] = product(space, right.T, left.T, out.T.copy(), add).T
+        return out
     values = space.array("values", (blocks, ceil_div(rows, LANES) * LANES, DEPTH))
     masks = space.array("masks", values.shape[:2], np.int64)
     _cut(space.threads, blocks * ceil_div(rows, BAND), *_stored(left), values, masks)
@@ -48,7 +51,7 @@ def _stored(matrix: np.ndarray) -> tuple[np.ndarray, bool]:
 
 
 @inline
-def _fill_square(square: Floats2, source: Floats2, top: int, left: int) -> None:
+def fill_square(square: Floats2, source: Floats2, top: int, left: int) -> None:
     for row in range(LANES):
         line = full(0, float32, LANES)
         if top + row < len(source):
@@ -65,7 +68,7 @@ def _cut(task: Int, left: Floats2, transposed: Flag, values: Floats3, masks: Lon
     if transposed:
         for row in range(first, last, LANES):
             for k in range(0, DEPTH, LANES):
-                _fill_square(square, left, block * DEPTH + k, row)
+                fill_square(square, left, block * DEPTH + k, row)
                 store_transposed(values, (block, row, k), square)
     for row in range(first, last):
         if not transposed:
@@ -81,7 +84,7 @@ def _copy_panel(panel: Floats2, right: Floats2, transposed: bool, top: int, left
         for column in range(0, PANEL, LANES):
             for k in range(0, DEPTH, LANES):
                 if needed >> k & (1 << LANES) - 1:
-                    _fill_square(square, right, left + column, top + k)
+                    fill_square(square, right, left + column, top + k)
                     store_transposed(panel, (k, column), square)
         return
     while needed:

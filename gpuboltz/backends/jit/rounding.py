@@ -20,6 +20,7 @@ from gpuboltz.backends.jit.workspace import aligned, ceil_div
 
 HALF = PANEL // 2
 ZERO = 2**15
+GROUP = 64  # a panel's rows are padded to a multiple of this
 COARSEST_STEP = 2.0**-10  # a model whose weights need a coarser grid is sampled in float32
 
 # The columns of ``Rounded.layout``, which has a row per layer.
@@ -43,7 +44,7 @@ class Rounded:
             for side, source in ((FROM_BELOW, i - 1), (FROM_ABOVE, i + 1)):
                 if 0 <= source < len(widths):
                     self.layout[i, side] = rows
-                    rows += ceil_div(width, PANEL) * _padded(widths[source], LANES)
+                    rows += ceil_div(width, PANEL) * _padded(widths[source], GROUP)
         self.table = aligned((rows, HALF), np.int32)
         most_inputs = max(map(sum, zip((0, 0, *widths), (*widths, 0, 0), strict=True)))
         self._levels = min(ZERO - 1, (2**31 - 1) // most_inputs)  # so that no int32 sum can overflow
@@ -64,9 +65,19 @@ class Rounded:
 
 
 @inline
+def padded(width: int) -> int:
+    return (width + GROUP - 1) // GROUP * GROUP
+
+
+@inline
 def panel_row(first: int, panel: int, source_width: int) -> int:
     """The first row of one panel in the table."""
-    return first + panel * ((source_width + LANES - 1) // LANES * LANES)
+    return first + panel * padded(source_width)
+
+
+@inline
+def unpack(words: Vec) -> tuple[Vec, Vec]:
+    return (words & 0xFFFF) - ZERO, words >> 16
 
 
 @inline

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuboltz.backends.jit.compiler import inline
 from gpuboltz.backends.jit.memory import LINE
 
 NUMBERS_PER_TASK = 8192  # less work than this is not worth handing to another thread
@@ -38,6 +39,11 @@ def by_rows(matrix: np.ndarray) -> tuple[int, int]:
     """A number of tasks that covers a matrix, and the rows in each."""
     rows = ceil_div(NUMBERS_PER_TASK, matrix.shape[1])
     return ceil_div(len(matrix), rows), rows
+
+
+@inline
+def rows_of(task: int, size: int, rows: int) -> range:
+    return range(task * size, min(task * size + size, rows))
 
 
 class Workspace(threading.local):
