@@ -210,7 +210,10 @@ class NumpyBackend(Backend):
     # The hot loops, which the Numba backend replaces.
 
     def _product(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        return left @ right
+        if right.flags.c_contiguous or right.shape[0] < 4 * len(left):
+            return left @ right
+        # BLAS is slow to pack a large transposed matrix, so transpose the few rows instead.
+        return np.ascontiguousarray((right.T @ left.T).T)
 
     def _sampler(self, noise: Noise, rows: int) -> Sampler:
         return RandomBits(noise, rows).sample

@@ -10,10 +10,10 @@ from __future__ import annotations
 import numpy as np
 from numba import float32
 
-from gpuboltz.backends.jit.compiler import Flag, Floats2, Floats3, Int, Longs2, inline
+from gpuboltz.backends.jit.compiler import Flag, Floats2, Floats3, Int, Longs2, Vec, inline
 from gpuboltz.backends.jit.memory import load, load_clipped, on_stack, store, store_clipped, store_transposed
 from gpuboltz.backends.jit.team import Kernel
-from gpuboltz.backends.jit.vectors import LANES, PANEL, bits, fma, full, lowest_bit
+from gpuboltz.backends.jit.vectors import LANES, PANEL, TWO_ROWS_FIT, bits, count_bits, fma, full, lowest_bit
 from gpuboltz.backends.jit.workspace import Workspace, ceil_div
 
 DEPTH = 64  # the bits in a mask
@@ -93,6 +93,23 @@ def _copy_panel(panel: Floats2, right: Floats2, transposed: bool, top: int, left
         needed &= needed - 1
 
 
+@inline
+def _resume(partial: Floats2, slot: int, block: int, out: Floats2, row: int, column: int, add: bool) -> Vec:
+    if block:
+        return load(partial, (slot, 0), PANEL)
+    return load_clipped(out, (row, column), PANEL) if add else full(0, float32, PANEL)
+
+
+@inline
+def _put_aside(
+    partial: Floats2, slot: int, done: bool, out: Floats2, row: int, column: int, sums: Vec
+) -> None:
+    if done:
+        store_clipped(out, (row, column), sums)
+    else:
+        store(partial, (slot, 0), sums)
+
+
 @Kernel
 def _multiply(
     task: Int,
@@ -112,17 +129,26 @@ def _multiply(
         for row in range(first, last):
             needed |= masks[block, row]
         _copy_panel(panel, right, transposed, block * DEPTH, column, needed)
-        for row in range(first, last):
-            if block:
-                total = load(partial, (row - first, 0), PANEL)
-            else:
-                total = load_clipped(out, (row, column), PANEL) if add else full(0, float32, PANEL)
-            mask = masks[block, row]
+        row = first
+        while row < last:
+            mask, following = masks[block, row], masks[block, row + 1] if row + 1 < last else 0
+            total = _resume(partial, row - first, block, out, row, column, add)
+            done = block + 1 == len(values)
+            # Two rows with much the same non-zeros share their loads, which otherwise limit the speed.
+            paired = TWO_ROWS_FIT and 2 * count_bits(mask & following) > count_bits(mask | following)
+            if paired:
+                mask |= following
+                second = _resume(partial, row + 1 - first, block, out, row + 1, column, add)
+                while mask:
+                    k = lowest_bit(mask)
+                    line = load(panel, (k, 0), PANEL)
+                    total = fma(values[block, row, k], line, total)
+                    second = fma(values[block, row + 1, k], line, second)
+                    mask &= mask - 1
+                _put_aside(partial, row + 1 - first, done, out, row + 1, column, second)
             while mask:
                 k = lowest_bit(mask)
                 total = fma(values[block, row, k], load(panel, (k, 0), PANEL), total)
                 mask &= mask - 1
-            if block + 1 < len(values):
-                store(partial, (row - first, 0), total)
-            else:
-                store_clipped(out, (row, column), total)
+            _put_aside(partial, row - first, done, out, row, column, total)
+            row += 1 + paired

@@ -69,10 +69,13 @@ def refresh(block: Block, chains: int, table: Ints2, layout: Longs2, target: int
         start, width = layout[source, START], layout[source, WIDTH]
         for column in range(0, layout[target, WIDTH], PANEL):
             panel, unit = table[_top(layout, source, target, column) :], layout[target, START] + column
+            words = min(layout[target, WIDTH] - column, HALF)  # of each row, those in use
             if afresh:
-                _add_states(block, chains, panel, start, width, unit)
+                _add_states(block, chains, panel, start, width, unit, words)
+            elif words <= LANES:
+                _add_flips(block, chains, panel, start, width, unit, LANES)
             else:
-                _add_flips(block, chains, panel, start, width, unit)
+                _add_flips(block, chains, panel, start, width, unit, HALF)
 
 
 @inline
@@ -88,7 +91,9 @@ def _add(sums: Ints2, chain: int, unit: int, low: Vec, high: Vec) -> None:
 
 
 @inline
-def _add_flips(block: Block, chains: int, panel: Ints2, start: int, width: int, unit: int) -> None:
+def _add_flips(
+    block: Block, chains: int, panel: Ints2, start: int, width: int, unit: int, lanes: int
+) -> None:
     """Add or subtract a row of the panel for each flip of the layer at ``start``."""
     for first in range(start, start + width, SOURCES_IN_CACHE):
         last_word = (min(first + SOURCES_IN_CACHE, start + width) - 1) // LANES
@@ -96,11 +101,11 @@ def _add_flips(block: Block, chains: int, panel: Ints2, start: int, width: int, 
             begin = block.ends[chain, first // LANES - 1] if first > start else start
             end = block.ends[chain, last_word]
             # Whole words are summed without unpacking. Less their high halves, that leaves the low.
-            words = high = full(0, int32, HALF)
+            words = high = full(0, int32, lanes)
             negated = 0
             for n in range(begin, end):
                 flip = block.flips[chain, uint32(n)]
-                row = load(panel, (flip & 0x7FFFFFFF, 0), HALF) ^ (full(flip, int32, HALF) >> 31)
+                row = load(panel, (flip & 0x7FFFFFFF, 0), lanes) ^ (full(flip, int32, lanes) >> 31)
                 words += row
                 high += row >> 16
                 negated += flip < 0
@@ -109,12 +114,14 @@ def _add_flips(block: Block, chains: int, panel: Ints2, start: int, width: int, 
 
 
 @inline
-def _add_states(block: Block, chains: int, panel: Ints2, start: int, width: int, unit: int) -> None:
+def _add_states(
+    block: Block, chains: int, panel: Ints2, start: int, width: int, unit: int, words: int
+) -> None:
     """Add the rows of the units that are on, four units at a time, from a table of all their subsets."""
     subsets = on_stack(int32, SUBSETS, PAIR)
     for first in range(0, width, GROUP):
         word = (start + first) // LANES
-        for column in range(0, HALF, LANES):
+        for column in range(0, words, LANES):
             for four in range(GROUP // 4):
                 store(subsets, (16 * four, 0), full(0, int32, PAIR))
                 for bit in range(4):

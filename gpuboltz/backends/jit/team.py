@@ -31,6 +31,7 @@ NEXT, END = range(2)
 PHASE, INSIDE, ENTRY, ARGUMENTS = range(4)
 BOARD_WIDTH = 16  # keeps the rows on different cache lines
 PATIENCE = 4000  # idle turns before a helper sleeps: about a millisecond
+LOOKS_BEFORE_YIELDING = 200_000  # on a busy machine a yield costs far more than a helper's last task
 
 _ENTRY = ir.FunctionType(cgutils.voidptr_t, [cgutils.intp_t, cgutils.intp_t])
 
@@ -120,8 +121,11 @@ def _lead(board: Longs2, shared: Flag, tasks: Int, entry: Int, arguments: Int) -
     _fetch_add(board, (job, PHASE), 1)
     _work(board, np.int64(0))
     _fetch_add(board, (job, PHASE), 1)
+    looks = 0
     while _fetch(board, (job, INSIDE)):
-        _give_way()
+        looks += 1
+        if looks > LOOKS_BEFORE_YIELDING:
+            _give_way()
 
 
 def _assist(board: Longs2, seat: Int) -> None:

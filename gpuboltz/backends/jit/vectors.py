@@ -20,6 +20,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 LANES = 16  # a cache line of 32-bit numbers
 CPU = cpu_target.target_context.codegen().magic_tuple()  # architecture, name and features
 PANEL = 128 if "+avx512f" in CPU[2] else 64  # the columns whose sums fit in registers
+TWO_ROWS_FIT = "+avx512f" in CPU[2]  # twice over
 
 
 class Vector(types.Type):
