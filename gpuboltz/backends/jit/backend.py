@@ -12,7 +12,15 @@ from gpuboltz.backends.jit.chains import JitMachine, run_chains
 from gpuboltz.backends.jit.maths import key_of
 from gpuboltz.backends.jit.product import product
 from gpuboltz.backends.jit.vectors import LANES, PANEL
-from gpuboltz.backends.jit.workspace import NO_MATRIX, NO_VECTOR, Workspace, by_rows, ceil_div, checked
+from gpuboltz.backends.jit.workspace import (
+    NO_MATRIX,
+    NO_VECTOR,
+    Workspace,
+    by_rows,
+    ceil_div,
+    checked,
+    threads_for,
+)
 from gpuboltz.backends.protocol import ODD, Array, Binarisation, Machine, Matrix, Noise, Optimiser, States
 from gpuboltz.backends.random_bits import Sampler
 from gpuboltz.backends.reference import NumpyBackend
@@ -35,7 +43,7 @@ class NumbaBackend(NumpyBackend):
 
     def load(self, model: Model, gains: Sequence[float] | None = None) -> Machine:
         plain = super().load(model, gains)
-        return JitMachine(plain.model, plain.parameters, plain.gains)
+        return JitMachine(plain.model, plain.parameters, plain.gains, self.threads)
 
     def gather(self, data: Array, order: Array, out: Matrix, how: Binarisation, noise: Noise) -> None:
         grey = data[order[noise.clock.tick]]
@@ -55,7 +63,7 @@ class NumbaBackend(NumpyBackend):
         clamp: Matrix | None = None,
     ) -> None:
         assert isinstance(machine, JitMachine)
-        if sweeps and machine.can_flip(self.threads):
+        if sweeps and machine.can_flip():
             run_chains(self._space, machine, chains, sweeps, noise, beta, clamp)
         else:
             super().gibbs(machine, chains, sweeps, noise, beta, clamp)
@@ -101,7 +109,7 @@ class NumbaBackend(NumpyBackend):
     ) -> None:
         assert isinstance(machine, JitMachine)
         plain = steps
-        if machine.can_flip(self.threads):  # the kernel weighs only states of zeros and ones
+        if machine.can_flip():  # the kernel weighs only states of zeros and ones
             plain = steps[: any(((x != 0) & (x != 1)).any() for x in chains[::2])]
         super().anneal(machine, chains, betas, plain, log_weights, noise)
         steps = steps[len(plain) :]
@@ -158,7 +166,8 @@ class NumbaBackend(NumpyBackend):
                 checked(optimiser.offsets[i], width),
                 (left, right, gradients[depth + i], means[i]),
             )
-            learning.stack_phases(self.threads, ceil_div(width, PANEL), *phases, *shares, offset, *results)
+            threads = threads_for(self.threads, sum(counts) * width)
+            learning.stack_phases(threads, ceil_div(width, PANEL), *phases, *shares, offset, *results)
             if i:
                 product(self._space, below.T, right, gradients[i - 1])
             below = left

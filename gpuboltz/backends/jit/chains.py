@@ -21,6 +21,7 @@ TASKS_PER_THREAD = 4  # at most; the more there are, the less a slow thread hold
 
 @dataclass(eq=False)
 class JitMachine(Machine):
+    threads: int
     peaks: list[float] = field(init=False)  # each weight matrix's largest magnitude, or NaN
     base: list[np.ndarray] = field(init=False)  # each layer's base bias
     rounded: Rounded = field(init=False)
@@ -29,19 +30,19 @@ class JitMachine(Machine):
     def __post_init__(self) -> None:
         self.peaks = [np.maximum(weights.max(), -weights.min()) for weights in self.model.weights]
         self.base = [np.require(layer.bias, requirements="W") for layer in self.model.base_layers()]
-        self.rounded = Rounded(self.model.widths)
+        self.rounded = Rounded(self.model.widths, self.threads)
 
-    def can_flip(self, threads: int) -> bool:
+    def can_flip(self) -> bool:
         """Whether the flip sampler can serve this model. If so, ``rounded`` is brought up to date."""
         if not self.current and self.model.units == Bernoulli():
-            self.current = self.rounded.fill(threads, self.model.weights, np.max(self.peaks))
+            self.current = self.rounded.fill(self.model.weights, np.max(self.peaks))
         return self.current
 
     def as_sampled(self) -> JitMachine:
         """The model that the flip sampler draws from."""
         weights = [self.rounded.as_floats(matrix) for matrix in self.model.weights]
         model = self.model.with_parameters([*weights, *self.model.biases])
-        return JitMachine(model, model.parameters, self.gains)
+        return JitMachine(model, model.parameters, self.gains, self.threads)
 
 
 def run_chains(
@@ -79,7 +80,7 @@ def run_chains(
         np.array([checked(x, rows, width).ctypes.data for x, width in zip(chains, widths, strict=True)]),
         rows,
         rounded.layout,
-        rounded.table,
+        rounded.tables,
         biases,
         np.array(machine.gains, np.float32) / rounded.scale,
         sweeps,

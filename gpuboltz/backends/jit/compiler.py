@@ -24,6 +24,7 @@ Floats3: TypeAlias = Annotated[Any, types.float32[:, :, ::1]]
 Doubles1: TypeAlias = Annotated[Any, types.float64[::1]]
 Bytes2: TypeAlias = Annotated[Any, types.uint8[:, ::1]]
 Ints2: TypeAlias = Annotated[Any, types.int32[:, ::1]]
+Ints3: TypeAlias = Annotated[Any, types.int32[:, :, ::1]]
 Longs1: TypeAlias = Annotated[Any, types.int64[::1]]
 Longs2: TypeAlias = Annotated[Any, types.int64[:, ::1]]
 Vec: TypeAlias = Any  # a ``vectors.Vector``, which exists only in compiled code

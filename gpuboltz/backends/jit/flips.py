@@ -18,6 +18,7 @@ from gpuboltz.backends.jit.compiler import (
     Floats2,
     Int,
     Ints2,
+    Ints3,
     Longs1,
     Longs2,
     Vec,
@@ -167,7 +168,7 @@ def run_chains(
     addresses: Longs1,
     rows: Int,
     layout: Longs2,
-    table: Ints2,
+    tables: Ints3,
     biases: Floats2,
     steps: Floats1,
     sweeps: Int,
@@ -179,7 +180,7 @@ def run_chains(
     scratch: Scratch,
 ) -> None:
     annealing, layers = len(log_weights) > 0, len(layout)
-    size = len(scratch[0]) // tasks
+    size, table = len(scratch[0]) // tasks, tables[task * len(tables) // tasks]
     mine = slice(task * size, task * size + size)
     sums, flips, ends, state, free, random = scratch
     block = Block(sums[mine], flips[mine], ends[mine], state[mine], free[mine], random[mine])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from numba import float32, int32
 
 from gpuboltz.backends.jit.compiler import Float, Floats1, Floats2, Int
-from gpuboltz.backends.jit.memory import load, load_clipped, store, store_clipped
+from gpuboltz.backends.jit.memory import claim, load, load_clipped, store, store_clipped
 from gpuboltz.backends.jit.team import Kernel
 from gpuboltz.backends.jit.vectors import LANES, PANEL, fabs, fma, full, lane_sum, sqrt, view, where
 from gpuboltz.backends.protocol import ADAM_EPSILON, ADAM_POWER_DECAY
@@ -80,6 +80,7 @@ def step_weights(
         along, offset = full(0, float32, LANES), row_offset[row]
         for column in range(0, weights.shape[1], LANES):
             at = row, column
+            claim(weights, (row + 2, column))
             w = load_clipped(weights, at, LANES)
             g = fma(w, -l2, load_clipped(gradient, at, LANES))
             if l1:

@@ -66,11 +66,18 @@ def accumulate(code: Code, array: Any, index: Any, integers: Any) -> None:
     _write(code, pointer, code.builder.add(_read(code, pointer, code.types[2]), integers))
 
 
-@instruction(nothing)
-def prefetch(code: Code, array: Any, index: Any) -> None:
-    """Start fetching a line into the second-level cache. Any index is safe."""
-    pointer = code.builder.bitcast(locate(code, array, index)[0], cgutils.voidptr_t)
-    code.call("llvm.prefetch.p0", ir.VoidType(), pointer, *map(cgutils.int32_t, (0, 2, 1)))
+def _define_prefetch(for_writing: bool, locality: int) -> Any:
+    @instruction(nothing)
+    def prefetch(code: Code, array: Any, index: Any) -> None:
+        pointer = code.builder.bitcast(locate(code, array, index)[0], cgutils.voidptr_t)
+        hints = map(cgutils.int32_t, (int(for_writing), locality, 1))
+        code.call("llvm.prefetch.p0", ir.VoidType(), pointer, *hints)
+
+    return prefetch
+
+
+# Start to fetch a line into the second-level cache, or to take it from other cores. Any index is safe.
+prefetch, claim = _define_prefetch(False, 2), _define_prefetch(True, 3)
 
 
 @instruction(_loaded)

@@ -14,7 +14,7 @@ from gpuboltz.backends.jit.compiler import Flag, Floats2, Floats3, Int, Longs2, 
 from gpuboltz.backends.jit.memory import load, load_clipped, on_stack, store, store_clipped, store_transposed
 from gpuboltz.backends.jit.team import Kernel
 from gpuboltz.backends.jit.vectors import LANES, PANEL, TWO_ROWS_FIT, bits, count_bits, fma, full, lowest_bit
-from gpuboltz.backends.jit.workspace import Workspace, ceil_div
+from gpuboltz.backends.jit.workspace import Workspace, ceil_div, threads_for
 
 DEPTH = 64  # the bits in a mask
 BAND = 256  # the most rows in a task, whose partial sums stay in the second-level cache
@@ -34,11 +34,18 @@ def product(
         return out
     values = space.array("values", (blocks, ceil_div(rows, LANES) * LANES, DEPTH))
     masks = space.array("masks", values.shape[:2], np.int64)
-    _cut(space.threads, blocks * ceil_div(rows, BAND), *_stored(left), values, masks)
     bands = ceil_div(rows, BAND)
-    if rows >= 2 * LANES:  # give every thread as many tasks as the others
-        while bands * panels % space.threads and bands * panels < 4 * space.threads:
-            bands += 1
+    if rows >= LANES * space.threads and (bands > 1 or panels % space.threads):
+        bands = ceil_div(bands, space.threads) * space.threads  # each thread takes its own rows
+    size = ceil_div(rows, bands * LANES) * LANES
+    _cut(
+        threads_for(space.threads, left.size),
+        blocks * ceil_div(rows, size),
+        size,
+        *_stored(left),
+        values,
+        masks,
+    )
     _multiply(space.threads, bands * panels, values, masks, *_stored(right), out, add, bands)
     return out
 
@@ -60,10 +67,10 @@ def fill_square(square: Floats2, source: Floats2, top: int, left: int) -> None:
 
 
 @Kernel
-def _cut(task: Int, left: Floats2, transposed: Flag, values: Floats3, masks: Longs2) -> None:
+def _cut(task: Int, size: Int, left: Floats2, transposed: Flag, values: Floats3, masks: Longs2) -> None:
     band, block = divmod(task, len(values))
     rows = left.shape[1] if transposed else len(left)
-    first, last = band * BAND, min(band * BAND + BAND, rows)
+    first, last = band * size, min(band * size + size, rows)
     square = on_stack(float32, LANES, LANES)
     if transposed:
         for row in range(first, last, LANES):
@@ -121,7 +128,7 @@ def _multiply(
     add: Flag,
     bands: Int,
 ) -> None:
-    column, band = task // bands * PANEL, task % bands
+    band, column = divmod(task * PANEL, (out.shape[1] + PANEL - 1) // PANEL * PANEL)
     first, last = band * len(out) // bands, (band + 1) * len(out) // bands
     panel, partial = on_stack(float32, DEPTH, PANEL), on_stack(float32, BAND, PANEL)
     for block in range(len(values)):

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 from numba import int32
 
-from gpuboltz.backends.jit.compiler import Float, Floats2, Int, Ints2, Vec, inline
+from gpuboltz.backends.jit.compiler import Float, Floats2, Int, Ints3, Vec, inline
 from gpuboltz.backends.jit.memory import load_clipped, on_stack, store, store_transposed
 from gpuboltz.backends.jit.team import Kernel
 from gpuboltz.backends.jit.vectors import LANES, PANEL, convert, full, rint
@@ -21,6 +21,7 @@ from gpuboltz.backends.jit.workspace import aligned, ceil_div
 HALF = PANEL // 2
 ZERO = 2**15
 GROUP = 64  # a panel's rows are padded to a multiple of this
+PRIVATE_BYTES = 2**23  # the most that a table for each thread may take in all
 COARSEST_STEP = 2.0**-10  # a model whose weights need a coarser grid is sampled in float32
 
 # The columns of ``Rounded.layout``, which has a row per layer.
@@ -35,7 +36,8 @@ def _padded(width: int, multiple: int) -> int:
 
 
 class Rounded:
-    def __init__(self, widths: Sequence[int]) -> None:
+    def __init__(self, widths: Sequence[int], threads: int) -> None:
+        self._threads = threads
         self.layout = np.zeros((len(widths), 4), np.int64)
         self.units = rows = 0
         for i, width in enumerate(widths):
@@ -45,19 +47,22 @@ class Rounded:
                 if 0 <= source < len(widths):
                     self.layout[i, side] = rows
                     rows += ceil_div(width, PANEL) * _padded(widths[source], GROUP)
-        self.table = aligned((rows, HALF), np.int32)
+        # Rounding a small table again is quicker than fetching it from another core's cache.
+        copies = threads if threads * rows * HALF * 4 <= PRIVATE_BYTES else 1
+        self.tables = aligned((copies, rows, HALF), np.int32)
         most_inputs = max(map(sum, zip((0, 0, *widths), (*widths, 0, 0), strict=True)))
         self._levels = min(ZERO - 1, (2**31 - 1) // most_inputs)  # so that no int32 sum can overflow
         self.scale = np.float32(1)  # integers per unit of weight
 
-    def fill(self, threads: int, weights: list[np.ndarray], peak: float) -> bool:
+    def fill(self, weights: list[np.ndarray], peak: float) -> bool:
         """Round ``weights``, whose largest magnitude is ``peak``. False if 16 bits cannot hold them."""
         if not peak <= COARSEST_STEP * self._levels:
             return False
         self.scale = np.float32(self._levels / max(peak, 1e-6))
         for i, matrix in enumerate(weights):
             up, down = self.layout[i + 1, FROM_BELOW], self.layout[i, FROM_ABOVE]
-            _round(threads, ceil_div(len(matrix), PANEL), matrix, self.scale, self.table, up, down)
+            tasks = len(self.tables) * ceil_div(len(matrix), PANEL)
+            _round(self._threads, tasks, matrix, self.scale, self.tables, up, down)
         return True
 
     def as_floats(self, weights: np.ndarray) -> np.ndarray:
@@ -93,18 +98,19 @@ def _words(low: Vec, high: Vec) -> Vec:
 
 
 @Kernel
-def _round(task: Int, weights: Floats2, scale: Float, table: Ints2, up: Int, down: Int) -> None:
+def _round(task: Int, weights: Floats2, scale: Float, tables: Ints3, up: Int, down: Int) -> None:
     """PANEL rows of the weights. The four that are HALF apart in row and column make two words each way."""
     rows, columns = weights.shape
     near, far = on_stack(int32, LANES, LANES), on_stack(int32, LANES, LANES)
-    down = panel_row(down, task, columns)
+    copy, panel = divmod(task, (rows + PANEL - 1) // PANEL)
+    table, down = tables[copy], panel_row(down, panel, columns)
     for i in range(0, HALF, LANES):
         for left in range(0, columns, PANEL):
             upward = panel_row(up, left // PANEL, rows)
             for j in range(0, HALF, LANES):
                 column = left + j
                 for line in range(LANES):
-                    row = task * PANEL + i + line
+                    row = panel * PANEL + i + line
                     a = _integers(weights, scale, row, column)
                     b = _integers(weights, scale, row, column + HALF)
                     c = _integers(weights, scale, row + HALF, column)

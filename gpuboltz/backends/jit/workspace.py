@@ -11,7 +11,7 @@ import numpy as np
 from gpuboltz.backends.jit.compiler import inline
 from gpuboltz.backends.jit.memory import LINE
 
-NUMBERS_PER_TASK = 8192  # less work than this is not worth handing to another thread
+NUMBERS_PER_TASK = 2**16  # a pass over fewer costs less than moving them to another core
 
 # Stand-ins for a kernel's optional arrays.
 NO_VECTOR = np.empty(0, np.float32)
@@ -33,6 +33,11 @@ def checked(array: np.ndarray, *shape: int) -> np.ndarray:
     """A caller's array, once it is known to be safe for kernels, which check no bounds."""
     assert array.shape == shape and array.dtype == np.float32 and array.flags.carray, (array.shape, shape)
     return array
+
+
+def threads_for(threads: int, numbers: int) -> int:
+    """The threads to give to one pass over so many numbers."""
+    return threads if numbers > 2 * NUMBERS_PER_TASK else 1
 
 
 def by_rows(matrix: np.ndarray) -> tuple[int, int]:
