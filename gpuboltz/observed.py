@@ -66,3 +66,13 @@ def effective_rows(data: Dataset) -> float:
 
 def independent_log_likelihood(base: Layer, rows: np.ndarray) -> np.ndarray:
     return rows @ base.bias - base.units.energy(rows) - base.units.log_normaliser(base.bias[None])
+
+
+def principal_components(rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The largest variances of the rows, (count,), and their directions, (width, count)."""
+    centred = rows - rows.mean(axis=0)
+    basis = np.random.default_rng(0).standard_normal((rows.shape[1], count + 6), np.float32)
+    for _ in range(8):  # subspace iteration: a full SVD of wide data would take far longer
+        basis = np.linalg.qr(centred.T @ (centred @ basis)).Q
+    _, lengths, turn = np.linalg.svd(centred @ basis, full_matrices=False)
+    return lengths[:count] ** 2 / len(rows), (basis @ turn.T)[:, :count]

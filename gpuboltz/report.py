@@ -13,7 +13,7 @@ from gpuboltz.atomic import replacing
 from gpuboltz.engine import Engine, derived_seed
 from gpuboltz.errors import GpuboltzError
 from gpuboltz.model import Model
-from gpuboltz.observed import Observed
+from gpuboltz.observed import Observed, principal_components
 from gpuboltz.options import Scoring
 from gpuboltz.sampling import draw
 
@@ -76,13 +76,7 @@ def _against(axes: Axes, title: str, of_data: np.ndarray, of_samples: np.ndarray
 
 def _components(axes: Axes, rows: np.ndarray, samples: np.ndarray) -> None:
     mean = rows.mean(axis=0)
-    centred = rows - mean
-    basis = np.random.default_rng(0).standard_normal((rows.shape[1], 8), np.float32)
-    for _ in range(30):  # subspace iteration: a full SVD of wide data would take far longer
-        basis = np.linalg.qr(centred.T @ (centred @ basis)).Q
-    basis = (basis @ np.linalg.svd(centred @ basis, full_matrices=False).Vh.T)[
-        :, [0, min(1, len(mean) - 1) % basis.shape[1]]
-    ]
+    basis = principal_components(rows, 2)[1][:, [0, -1]]  # one column has no second
     for x, label in ((rows, "data"), (samples, "samples")):
         axes.plot(*((x - mean) @ basis).T, ".", markersize=3, alpha=0.6, label=label)
     axes.set(title="principal components of the data", xlabel="first", ylabel="second")

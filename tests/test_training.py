@@ -89,8 +89,8 @@ def test_penalties_do_what_they_say():
     assert np.abs(train(hidden=8, weight_decay=0.2).weights[0]).max() < 0.5 * np.abs(plain.weights[0]).max()
     zeros = [(np.abs(model.weights[0]) < 0.001).mean() for model in (plain, train(hidden=8, l1=0.08))]
     assert zeros[0] < 0.05 and zeros[1] > 0.3
-    sparse = train(hidden=8, sparsity_target=0.05, epochs=100)
-    assert gpuboltz.transform(sparse, BITS).mean() < 0.15 < 0.3 < gpuboltz.transform(plain, BITS).mean()
+    sparse = train(hidden=8, sparsity_target=0.05, sparsity_cost=10, epochs=100)
+    assert gpuboltz.transform(sparse, BITS).mean() < 0.08 < 0.3 < gpuboltz.transform(plain, BITS).mean()
 
 
 def test_initial_values_are_those_asked_for():
@@ -162,6 +162,14 @@ def test_the_rule_is_smooth(rows, columns):
     for name in ("lr", "weight_decay", "epochs"):
         assert getattr(near, name) == pytest.approx(getattr(here, name), rel=0.2)
     assert 0 <= near.hidden[0] - here.hidden[0] <= 0.1 * here.hidden[0] + 1
+
+
+def test_strongly_correlated_data_gets_a_lower_rate():
+    rng = np.random.default_rng(0)
+    loose = rng.integers(2, size=(300, 200))
+    tight = rng.integers(2, size=(300, 1)) ^ (rng.random((300, 200)) < 0.1)
+    rates = [train(rows, lr=None, epochs=1).provenance["settings"]["lr"] for rows in (loose, tight)]
+    assert rates[0] / rates[1] == pytest.approx(np.linalg.eigvalsh(np.cov(tight.T))[-1] / 6, rel=0.1)
 
 
 def test_schedules():

@@ -113,7 +113,8 @@ class Training:
     def _begin_stage(self) -> None:
         plan, engine, recipe = self.plan, self.engine, self.plan.recipe
         if self.pretraining:
-            recipe = replace(recipe, epochs=recipe.pretrain_epochs, lr=recipe.pretrain_lr)
+            epochs = recipe.upper_epochs if self.progress.rbms else recipe.pretrain_epochs
+            recipe = replace(recipe, epochs=epochs, lr=recipe.pretrain_lr)
         self.epochs, self.steps = recipe.epochs, recipe.epochs * plan.steps_per_epoch
         seed, how = derived_seed(recipe.seed, self.stage), recipe.binarise if plan.data.grey else "grey"
         below = self.progress.rbms if self.pretraining else []

@@ -12,7 +12,7 @@ from gpuboltz.data.split import Split, split_rows
 from gpuboltz.engine import Engine, derived_seed
 from gpuboltz.errors import GpuboltzError
 from gpuboltz.model import Model
-from gpuboltz.observed import Observed, effective_rows
+from gpuboltz.observed import Observed, effective_rows, principal_components
 from gpuboltz.options import flag
 from gpuboltz.progress import log
 from gpuboltz.training.monitor import Watched
@@ -47,7 +47,10 @@ class Plan:
         steps = -(-int(np.count_nonzero(split.training)) // settings.batch_size)
         units = data.schema.units
         columns = len(units.sizes) if isinstance(units, Categorical) else data.schema.width
-        recipe = choose(replace(settled, holdout=holdout), units, effective_rows(data), columns, steps)
+        rows = Observed(data).some(min(1000, max(64, WATCHED_VALUES // data.schema.width)))
+        variance = float(principal_components(rows, 1)[0][0])
+        settled = replace(settled, holdout=holdout)
+        recipe = choose(settled, units, effective_rows(data), columns, steps, variance)
         return cls(data, valid, init, settings, recipe, split, steps)
 
     @property

@@ -10,16 +10,17 @@ import numpy as np
 from gpuboltz.backends.protocol import ADAM_POWER_DECAY, Binarisation, Rule
 from gpuboltz.errors import GpuboltzError
 from gpuboltz.training.settings import Settings
-from gpuboltz.units import Gaussian, Units
+from gpuboltz.units import Categorical, Gaussian, Units
 
 OFFSET_RATE = 0.01
 MAX_UPDATES = 2**32 - 1  # steps key the random numbers as 32 bits
 REPORT_UPDATES = 500
 # The rules in ``choose`` scale this recipe, which suits data of this size.
-ROWS, COLUMNS, BATCH = 60_000, 784, 64
+ROWS, COLUMNS, BATCH, VARIANCE = 60_000, 784, 64, 6.0
 HIDDEN, UPDATES, RATE, DECAY = 500, 18_000, 0.3, 4e-5
 ADAM_RATE = 0.015  # relative to SGD's
-DEEP_RATE = 0.5  # of a whole DBM, relative to an RBM's
+JOINT_RATE = 0.2  # relative to pretraining's: a higher one shakes out what that has learned
+POTTS_RATE, POTTS_DECAY = 0.3, 50  # a site has a weight for each symbol, and freezes sooner than a bit
 MAX_DECAY = 0.1
 
 
@@ -50,6 +51,7 @@ class Recipe:
     bias: bool
     binarise: Binarisation
     pretrain_epochs: int
+    upper_epochs: int
     pretrain_lr: float
     mean_field_passes: int
     holdout: float
@@ -90,8 +92,13 @@ def default_holdout(rows: int) -> float:
     return min(0.1, _rounded(2000 / rows))
 
 
-def choose(settings: Settings, units: Units, rows: float, columns: int, steps_per_epoch: int) -> Recipe:
-    """``rows`` is the number of observations. ``settings.holdout`` has been settled already."""
+def choose(
+    settings: Settings, units: Units, rows: float, columns: int, steps_per_epoch: int, variance: float = 0.0
+) -> Recipe:
+    """``rows`` counts observations, and ``variance`` is that of their first principal component.
+
+    ``settings.holdout`` has been settled already.
+    """
     values = asdict(settings)
 
     def default(name: str, value: object) -> None:
@@ -106,6 +113,7 @@ def choose(settings: Settings, units: Units, rows: float, columns: int, steps_pe
     epochs = max(1, round(updates / steps_per_epoch))
     default("epochs", epochs)
     default("pretrain_epochs", min(epochs, settings.epochs or epochs) if deep else 0)
+    default("upper_epochs", math.ceil(values["pretrain_epochs"] / 10))
     default("report_every", math.ceil(REPORT_UPDATES / steps_per_epoch) if settings.epochs is None else 1)
     default("chains", settings.batch_size)
     default("optimiser", "adam" if isinstance(units, Gaussian) else "sgd")
@@ -116,10 +124,14 @@ def choose(settings: Settings, units: Units, rows: float, columns: int, steps_pe
     size = breadth * values["hidden"][0] / HIDDEN
     rate = 2 * RATE / (1 + size**0.5) * min(length, 1) ** 0.25 * min(batch, 1) ** 0.5
     inertia = max(values["momentum"], values["final_momentum"])
-    rate *= ADAM_RATE if adam else 1 - inertia
+    # That component is the stiffest direction: too long a step along it sets the chains swinging.
+    rate *= ADAM_RATE if adam else (1 - inertia) * VARIANCE / max(VARIANCE, variance)
+    decay = DECAY * breadth / length**1.4
+    if isinstance(units, Categorical):
+        rate, decay = rate * POTTS_RATE, decay * POTTS_DECAY
     default("pretrain_lr", _rounded(rate) if settings.lr is None else settings.lr)
-    default("lr", _rounded(rate * DEEP_RATE if deep else rate))
-    default("weight_decay", _rounded(min(MAX_DECAY, DECAY * breadth / length**1.4)))
+    default("lr", _rounded(rate * JOINT_RATE if values["pretrain_epochs"] else rate))
+    default("weight_decay", _rounded(min(MAX_DECAY, decay)))
     default("centring", settings.bias)
     return _consistent(Recipe(**values), steps_per_epoch)
 
@@ -133,7 +145,7 @@ def _consistent(recipe: Recipe, steps_per_epoch: int) -> Recipe:
         raise GpuboltzError("--pretrain-epochs is for DBMs: give two or more widths, as in --hidden 500,1000")
     if not recipe.epochs and not recipe.pretrain_epochs:
         raise GpuboltzError("--epochs 0 leaves nothing to train; it is for a DBM that is only pretrained")
-    if max(recipe.epochs, recipe.pretrain_epochs) * steps_per_epoch > MAX_UPDATES:
+    if max(recipe.epochs, recipe.pretrain_epochs, recipe.upper_epochs) * steps_per_epoch > MAX_UPDATES:
         raise GpuboltzError(f"that many epochs pass the limit of {MAX_UPDATES:,} updates")
     return recipe
 

@@ -45,7 +45,8 @@ class Settings(Options):
     binarise: str = option(
         "draw", ["draw", "threshold", "grey"], "Draw grey levels afresh, cut them at 0.5, or keep them."
     )
-    pretrain_epochs: int | None = option(None, int, "Epochs for each RBM of a DBM; 0 skips pretraining.")
+    pretrain_epochs: int | None = option(None, int, "Epochs for a DBM's first RBM; 0 skips pretraining.")
+    upper_epochs: int | None = option(None, int, "Epochs for each RBM above it; a tenth if unset.", 1)
     pretrain_lr: float | None = option(None, float, "Learning rate in pretraining; --lr if that is given.")
     mean_field_passes: int = option(10, int, "Mean-field passes per DBM update.", 1, 1000)
     holdout: float | None = option(None, float, "Fraction of rows held out when there is no --valid.", 0, 0.9)
