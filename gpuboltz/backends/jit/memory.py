@@ -36,12 +36,16 @@ def locate(code: Code, array: Any, index: Any) -> tuple[Any, Any]:
     return pointer, builder.sub(builder.extract_value(fields.shape, kind.ndim - 1), indices[-1])
 
 
+def _pointer_to(code: Code, pointer: Any, kind: Any) -> Any:
+    return code.builder.bitcast(pointer, kind.as_pointer())
+
+
 def _read(code: Code, pointer: Any, vector: Vector) -> Any:
-    return code.builder.load(code.builder.bitcast(pointer, code.llvm(vector).as_pointer()), align=1)
+    return code.builder.load(_pointer_to(code, pointer, code.llvm(vector)), align=1)
 
 
 def _write(code: Code, pointer: Any, value: Any) -> None:
-    code.builder.store(value, code.builder.bitcast(pointer, value.type.as_pointer()), align=1)
+    code.builder.store(value, _pointer_to(code, pointer, value.type), align=1)
 
 
 def _first_lanes(code: Code, count: Any, lanes: int) -> Any:
@@ -91,6 +95,7 @@ def load_clipped(code: Code, array: Any, index: Any, lanes: Any) -> Any:
         with whole:
             builder.store(_read(code, pointer, vector), result)
         with part:
+            pointer = _pointer_to(code, pointer, zeros.type)
             operands = pointer, cgutils.int32_t(1), _first_lanes(code, left, vector.lanes), zeros
             builder.store(code.call(f"llvm.masked.load.{suffix(vector)}.p0", zeros.type, *operands), result)
     return builder.load(result)
@@ -106,6 +111,7 @@ def store_clipped(code: Code, array: Any, index: Any, value: Any) -> None:
         with whole:
             _write(code, pointer, value)
         with part:
+            pointer = _pointer_to(code, pointer, value.type)
             operands = value, pointer, cgutils.int32_t(1), _first_lanes(code, left, vector.lanes)
             code.call(f"llvm.masked.store.{suffix(vector)}.p0", ir.VoidType(), *operands)
 
@@ -132,7 +138,7 @@ def _matrix(code: Code, data: Any, rows: Any, columns: Any) -> Any:
     element = code.context.get_data_type(code.result.dtype)
     size = cgutils.intp_t(code.context.get_abi_sizeof(element))
     array = code.context.make_array(code.result)(code.context, code.builder)
-    data = code.builder.bitcast(data, element.as_pointer())
+    data = _pointer_to(code, data, element)
     populate_array(array, data, [rows, columns], [code.builder.mul(columns, size), size], size, None)
     return array._getvalue()
 
