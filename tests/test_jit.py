@@ -68,6 +68,17 @@ def test_each_draw_sees_the_true_field(widths, rows, sweeps):
     np.testing.assert_array_equal(after[0][:, ::3], start[0][:, ::3])
 
 
+@pytest.mark.parametrize("rows", [3, 150], ids=["by-flips", "afresh"])
+def test_the_sums_are_exact_to_the_last_step(rows):
+    rng, step = np.random.default_rng(0), 2.0**-11
+    weights = step * rng.integers(-2, 3, (300, 270))
+    weights[0, :2] = 32767 * step, -32767 * step  # puts every weight on the sampler's grid
+    model = Model.from_arrays([weights], [np.full(width, step / 2) for width in weights.shape])
+    before, after = (sampled(model, states_of(model, rows), k, beta=np.full(rows, 1e6, "f4")) for k in (2, 3))
+    np.testing.assert_array_equal(after[1], field_on(model, before, 1) > 0)
+    np.testing.assert_array_equal(after[0], field_on(model, after, 0) > 0)
+
+
 def test_a_chain_is_the_same_alone_or_in_a_crowd():
     """One chain goes by its flips, and a block of noisy ones is counted afresh."""
     model = model_of((200, 150, 70), 0.02)
