@@ -76,10 +76,10 @@ def main(
                 results.rows.append(row)
                 _progress(row)
                 results.contenders |= {name: team[name].call(workers.describe) for name in times}
+                if json_path:  # after each row, so that a time limit loses only the rest
+                    json_path.parent.mkdir(parents=True, exist_ok=True)
+                    json_path.write_text(json.dumps(asdict(results), indent=1))
     click.echo(markdown(results))
-    if json_path:
-        json_path.parent.mkdir(parents=True, exist_ok=True)
-        json_path.write_text(json.dumps(asdict(results), indent=1))
     if chart:
         save_chart(results, chart)
     if not all(results.backend in row.seconds for row in results.rows):

@@ -5,6 +5,10 @@ class GpuboltzError(ValueError):
     """Bad input or an unusable machine. The message is one line that names the cause."""
 
 
+class NotInstalled(GpuboltzError):
+    """This machine lacks a backend's library or driver altogether."""
+
+
 class Diverged(GpuboltzError):
     """Training left the range of numbers in which a model means anything."""
 

@@ -49,7 +49,7 @@ struct Layer {
   int sites;
   Kind kind;
   int index;
-  float gain;
+  float gain;  // on the input: 2 in the upward pass of mean field, else 1
 };
 
 struct Neighbour {

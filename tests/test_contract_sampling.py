@@ -66,11 +66,11 @@ def test_clamped_units_stay_and_the_rest_follow_the_conditional(backend, name, k
     truth.assert_follows(backend.values(chains[0]), states[0], p / p.sum())
 
 
-def test_a_sweep_from_grey_levels_reads_them_as_they_are_and_applies_the_gain(backend):
+def test_a_sweep_from_grey_levels_reads_them_as_they_are(backend):
     model, grey = MODELS["rbm"], np.array([0.25, 0.5, 0.75, 0.125, 0.375])
     chains = put(backend, [np.tile(grey, (CHAINS, 1)), np.zeros((CHAINS, 3))])
-    backend.gibbs(backend.load(model, gains=(1, 2)), chains, 1, noise())
-    p = expit(2 * grey @ model.weights[0] + model.biases[1])
+    backend.gibbs(backend.load(model), chains, 1, noise())
+    p = expit(grey @ model.weights[0] + model.biases[1])
     assert np.all(np.abs(backend.values(chains[1]).mean(axis=0) - p) < SIGMAS * np.sqrt(p * (1 - p) / CHAINS))
 
 

@@ -22,7 +22,15 @@ DATA = {
     "gaussian": 100 + 4.0 * CLASSES + RNG.normal(size=(256, 2)),
     "categorical": np.array(list("abc"))[(CLASSES + (RNG.random((256, 3)) < 0.15)) % 3],
 }
-QUICK = {"k": 2, "epochs": 15, "lr": 0.5, "init_spread": 0.5, "holdout": 0, "report_every": 15}
+QUICK = {
+    "weight_decay": 0,
+    "k": 2,
+    "epochs": 15,
+    "lr": 0.5,
+    "init_spread": 0.5,
+    "holdout": 0,
+    "report_every": 15,
+}
 
 
 def gain(model, rows):
@@ -85,7 +93,7 @@ def test_no_bias_trains_the_weights_alone(units, hidden):
 
 
 def test_penalties_do_what_they_say():
-    plain = train(hidden=8, weight_decay=0)
+    plain = train(hidden=8)
     assert np.abs(train(hidden=8, weight_decay=0.2).weights[0]).max() < 0.5 * np.abs(plain.weights[0]).max()
     zeros = [(np.abs(model.weights[0]) < 0.001).mean() for model in (plain, train(hidden=8, l1=0.08))]
     assert zeros[0] < 0.05 and zeros[1] > 0.3
@@ -113,7 +121,7 @@ def test_composing_keeps_each_units_average_field():
 def test_the_best_model_is_kept_when_a_run_overfits():
     rng = np.random.default_rng(0)
     noise, fresh = rng.integers(2, size=(30, 12)), rng.integers(2, size=(300, 12))
-    options = {"hidden": 12, "epochs": 1500, "valid": fresh, "holdout": None, "weight_decay": 0}
+    options = {"hidden": 12, "epochs": 1500, "valid": fresh, "holdout": None}
     best, last = train(noise, **options), train(noise, result="last", **options)
     assert best.provenance["kept"]["epoch"] < last.provenance["kept"]["epoch"] == 1500
     assert gain(best, fresh) > gain(last, fresh) + 1

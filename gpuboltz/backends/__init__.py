@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 
 from gpuboltz.backends.protocol import Backend
-from gpuboltz.errors import GpuboltzError
+from gpuboltz.errors import GpuboltzError, NotInstalled
 
 NAMES = ("cuda", "numba", "numpy")  # fastest first
 
@@ -23,8 +23,10 @@ def open_backend(name: str | Backend = "auto", local_rank: int = 0) -> Backend:
     for candidate in NAMES[:-1]:
         try:
             return _open(candidate, local_rank)
+        except NotInstalled:
+            continue
         except GpuboltzError as reason:
-            log.debug("%s", reason)
+            log.warning("%s", reason)
     return _open(NAMES[-1], local_rank)
 
 

@@ -9,7 +9,7 @@ layers: every sweep starts by drawing the odd ones afresh.
 
 At inverse temperature beta, a layer's field is
 
-    beta * (bias + gain * input from its neighbours) + (1 - beta) * base bias,
+    beta * (bias + input from its neighbours) + (1 - beta) * base bias,
 
 and its units are ``units.blend(base units, beta)``, where the base is ``model.base_layers()``.
 A ``beta`` argument is a float32 ``Array`` with one value per row, or None for 1.
@@ -18,7 +18,7 @@ A ``beta`` argument is a float32 ``Array`` with one value per row, or None for 1
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, ClassVar, Literal, TypeAlias
@@ -76,7 +76,6 @@ class Machine:
 
     model: Model  # for shapes, unit types and the base; the current values are ``parameters``
     parameters: list[Array]  # float32, in the order of ``Model.parameters``
-    gains: tuple[float, ...]  # per layer; 1 except in pretraining, which doubles one side's input
 
 
 @dataclass(frozen=True)
@@ -140,7 +139,7 @@ class Backend(ABC):
         return [self.zeros(rows, width) for width in machine.model.widths]
 
     @abstractmethod
-    def load(self, model: Model, gains: Sequence[float] | None = None) -> Machine:
+    def load(self, model: Model) -> Machine:
         """A private copy of a model that has no spins."""
 
     def unload(self, machine: Machine) -> Model:

@@ -21,9 +21,9 @@ class RandomBits:
     def __init__(self, noise: Noise, rows: int) -> None:
         first, self._skip = divmod(noise.first_chain, BLOCK)
         self._rows = rows
-        seed, step = noise.clock.seed, noise.clock.step
+        key = noise.clock.seed, noise.clock.step << 8 | noise.stream
         self._generators = [
-            np.random.SFC64(np.array([seed % 2**32, seed >> 32, step, noise.stream, block], np.uint32))
+            np.random.SFC64(np.array([*key, block], np.uint64).view(np.uint32))
             for block in range(first, -(-(noise.first_chain + rows) // BLOCK))
         ]
 

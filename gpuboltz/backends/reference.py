@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import platform
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import accumulate
 
@@ -56,10 +56,10 @@ class NumpyBackend(Backend):
     def values(self, matrix: Matrix) -> np.ndarray:
         return matrix.copy()
 
-    def load(self, model: Model, gains: Sequence[float] | None = None) -> Machine:
+    def load(self, model: Model) -> Machine:
         # Here ``machine.model`` shares the parameters' memory, so it is always current.
         model = model.with_parameters([np.array(p, np.float32) for p in model.parameters])
-        return Machine(model, model.parameters, tuple(gains or [1.0] * len(model.layers)))
+        return Machine(model, model.parameters)
 
     def repeat(self, body: Callable[[Clock], None], seed: int, steps: range) -> None:
         with np.errstate(all="ignore"):  # the training loop reports divergence, once
@@ -108,7 +108,7 @@ class NumpyBackend(Backend):
             total = from_data if i == 1 else self._product(states[i - 1], model.weights[i - 1])
             if i < top:
                 total = total + (total if upward else self._product(states[i + 1], model.weights[i].T))
-            states[i][:] = model.layers[i].units.mean(model.layers[i].bias + machine.gains[i] * total)
+            states[i][:] = model.layers[i].units.mean(model.layers[i].bias + total)
 
         for i in range(1, top + 1):
             settle(i, upward=True)
@@ -130,9 +130,8 @@ class NumpyBackend(Backend):
     ) -> None:
         for t in steps:
             before, after = betas[t : t + 2]
-            for rows, states, sample in self._blocks(
-                chains, replace(noise, clock=Clock(noise.clock.seed, t))
-            ):
+            now = replace(noise, clock=Clock(noise.clock.seed, t))
+            for rows, states, sample in self._blocks(chains, now):
                 fields = self._fields(machine, states, ODD)
                 log_weights[rows] += _free_energy(machine, states, fields, before)
                 log_weights[rows] -= _free_energy(machine, states, fields, after)
@@ -201,11 +200,8 @@ class NumpyBackend(Backend):
         for start in range(0, len(chains[0]), ROWS_IN_CACHE):
             rows = slice(start, start + ROWS_IN_CACHE)
             states = [chain[rows] for chain in chains]
-            yield (
-                rows,
-                states,
-                self._sampler(replace(noise, first_chain=noise.first_chain + start), len(states[0])),
-            )
+            theirs = replace(noise, first_chain=noise.first_chain + start)
+            yield rows, states, self._sampler(theirs, len(states[0]))
 
     # The hot loops, which the Numba backend replaces.
 
@@ -229,8 +225,6 @@ class NumpyBackend(Backend):
             if i < len(model.weights):
                 inputs.append(self._product(states[i + 1], model.weights[i].T))
             fields[i] = sum(inputs[1:], inputs[0])
-            if machine.gains[i] != 1:
-                fields[i] *= machine.gains[i]
             fields[i] += model.layers[i].bias
         return fields
 

@@ -11,7 +11,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from gpuboltz.backends.protocol import Backend
-from gpuboltz.errors import GpuboltzError
+from gpuboltz.errors import GpuboltzError, NotInstalled
 
 if TYPE_CHECKING:
     from gpuboltz.backends.cuda.device import Device
@@ -50,11 +50,11 @@ def _device(cupy: Any, index: int) -> Device:
 
 def _import_cupy() -> Any:
     if importlib.util.find_spec("cupy") is None:
-        raise GpuboltzError("the cuda backend needs CuPy: install gpuboltz[cuda13] or gpuboltz[cuda12]")
+        raise NotInstalled("the cuda backend needs CuPy: install gpuboltz[cuda13] or gpuboltz[cuda12]")
     try:  # far quicker than importing CuPy to learn the same
         ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError as error:
-        raise GpuboltzError("the cuda backend found no usable GPU: there is no NVIDIA driver") from error
+        raise NotInstalled("the cuda backend found no usable GPU: there is no NVIDIA driver") from error
     _ensure_kernel_cache()
     try:
         import cupy

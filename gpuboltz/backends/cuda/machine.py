@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,8 +45,7 @@ class CudaMachine(Machine):
         return {**self.layers[index], "state": state}
 
 
-def load(device: Device, model: Model, gains: Sequence[float] | None) -> CudaMachine:
-    gains = tuple(gains or [1.0] * len(model.layers))
+def load(device: Device, model: Model) -> CudaMachine:
     parameters = [device.upload(np.asarray(p, np.float32)) for p in model.parameters]
     rounded, residuals = [], []
     for weights in model.weights:
@@ -58,7 +56,7 @@ def load(device: Device, model: Model, gains: Sequence[float] | None) -> CudaMac
         residuals.append(HalfMatrix(device.upload(lost), *weights.shape))
     biases = parameters[len(model.weights) :]
     layers = [
-        {"bias": biases[i], "kind": layer.units.name.upper(), "index": i, "gain": gains[i]}
+        {"bias": biases[i], "kind": layer.units.name.upper(), "index": i, "gain": 1.0}
         for i, layer in enumerate(model.layers)
     ]
     visible, base, units = layers[0], model.base, model.units
@@ -70,4 +68,4 @@ def load(device: Device, model: Model, gains: Sequence[float] | None) -> CudaMac
     if isinstance(units, Categorical):
         visible["site_starts"] = device.upload(np.cumsum((0, *units.sizes), dtype=np.int32))
         visible["sites"] = len(units.sizes)
-    return CudaMachine(model, parameters, gains, rounded, residuals, layers)
+    return CudaMachine(model, parameters, rounded, residuals, layers)

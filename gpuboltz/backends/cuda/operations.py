@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -74,8 +74,8 @@ class Operations(Backend):
     def zeros(self, rows: int, width: int) -> Matrix:
         return HalfMatrix(self.gpu.zeros((rows, pitch_for(width)), np.float16), rows, width)
 
-    def load(self, model: Model, gains: Sequence[float] | None = None) -> Machine:
-        return load(self.gpu, model, gains)
+    def load(self, model: Model) -> Machine:
+        return load(self.gpu, model)
 
     def nccl_sum(self, size: int, rank: int, broadcast: Callable[[Any], Any]) -> Callable[[Array], None]:
         """The ``reduce`` of ``update`` for ``size`` ranks. ``broadcast`` returns rank 0's object to all."""

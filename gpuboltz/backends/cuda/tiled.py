@@ -45,7 +45,7 @@ class Stack:
         if i > 0:
             job["below"] = self._neighbour(i - 1, i - 1, exact)
         if i < top and upward:
-            job["layer"] = {**layer, "gain": 2 * layer["gain"]}
+            job["layer"] = {**layer, "gain": 2.0}
         elif i < top:
             job["above"] = self._neighbour(i + 1, i, exact)
         if i > 0 or not self.sites:

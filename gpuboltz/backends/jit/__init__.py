@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gpuboltz.backends.protocol import Backend
-from gpuboltz.errors import GpuboltzError
+from gpuboltz.errors import NotInstalled
 
 
 def open_numba(threads: int | None = None) -> Backend:
@@ -11,7 +11,7 @@ def open_numba(threads: int | None = None) -> Backend:
     try:
         import numba
     except ImportError as reason:
-        raise GpuboltzError(f"the numba backend needs the gpuboltz[cpu] extra: {reason}") from None
+        raise NotInstalled(f"the numba backend needs the gpuboltz[cpu] extra: {reason}") from None
     from gpuboltz.backends.jit.backend import NumbaBackend
 
     return NumbaBackend(threads or numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]

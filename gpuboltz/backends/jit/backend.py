@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -41,9 +40,9 @@ class NumbaBackend(NumpyBackend):
     def device(self) -> str:
         return f"{super().device}, {self.threads} thread{'s' * (self.threads > 1)}"
 
-    def load(self, model: Model, gains: Sequence[float] | None = None) -> Machine:
-        plain = super().load(model, gains)
-        return JitMachine(plain.model, plain.parameters, plain.gains, self.threads)
+    def load(self, model: Model) -> Machine:
+        plain = super().load(model)
+        return JitMachine(plain.model, plain.parameters, self.threads)
 
     def gather(self, data: Array, order: Array, out: Matrix, how: Binarisation, noise: Noise) -> None:
         grey = data[order[noise.clock.tick]]
@@ -70,14 +69,12 @@ class NumbaBackend(NumpyBackend):
 
     def average(self, machine: Machine, states: States, parity: int) -> None:
         for i in range(parity, len(states), 2):
-            layer, gain, inputs = machine.model.layers[i], machine.gains[i], self._input(machine, states, i)
+            layer, inputs = machine.model.layers[i], self._input(machine, states, i)
             if layer.units == Bernoulli():
                 out = checked(states[i], *inputs.shape)
-                layers.settle(
-                    self.threads, *by_rows(out), inputs, gain, layer.bias, out, NO_MATRIX, NO_MATRIX
-                )
+                layers.settle(self.threads, *by_rows(out), inputs, 1, layer.bias, out, NO_MATRIX, NO_MATRIX)
             else:
-                states[i][:] = layer.units.mean(gain * inputs + layer.bias)
+                states[i][:] = layer.units.mean(inputs + layer.bias)
 
     def relax(self, machine: Machine, states: States, passes: int) -> None:
         if len(states) == 2:
@@ -101,7 +98,7 @@ class NumbaBackend(NumpyBackend):
             for i, bias in enumerate(machine.model.biases):
                 is_summed = i % 2 == summed
                 x = checked(self._input(machine, block, i) if is_summed else block[i], len(part), len(bias))
-                layer = machine.gains[i], bias, machine.base[i]
+                layer = bias, machine.base[i]
                 layers.subtract_log_weight(self.threads, *by_rows(x), x, is_summed, *layer, betas, part)
 
     def anneal(

@@ -42,7 +42,7 @@ class JitMachine(Machine):
         """The model that the flip sampler draws from."""
         weights = [self.rounded.as_floats(matrix) for matrix in self.model.weights]
         model = self.model.with_parameters([*weights, *self.model.biases])
-        return JitMachine(model, model.parameters, self.gains, self.threads)
+        return JitMachine(model, model.parameters, self.threads)
 
 
 def run_chains(
@@ -82,7 +82,7 @@ def run_chains(
         rounded.layout,
         rounded.tables,
         biases,
-        np.array(machine.gains, np.float32) / rounded.scale,
+        1 / rounded.scale,
         sweeps,
         key_of(noise),
         NO_VECTOR if betas is None else checked(betas.copy(), rows if log_weights is None else sweeps + 1),

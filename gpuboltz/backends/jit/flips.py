@@ -14,6 +14,7 @@ from numba import float32, float64, int32, types, uint32
 
 from gpuboltz.backends.jit.compiler import (
     Doubles1,
+    Float,
     Floats1,
     Floats2,
     Int,
@@ -170,7 +171,7 @@ def run_chains(
     layout: Longs2,
     tables: Ints3,
     biases: Floats2,
-    steps: Floats1,
+    step: Float,
     sweeps: Int,
     key: Key,
     betas: Floats1,
@@ -210,13 +211,13 @@ def run_chains(
                     if annealing:
                         old, beta = float64(betas[sweep]), float64(betas[sweep + 1])
                         if odd:
-                            gain = _summed_gain(block.sums, chain, start, width, biases, steps[i], old, beta)
+                            gain = _summed_gain(block.sums, chain, start, width, biases, step, old, beta)
                         else:
                             gain = (beta - old) * _bias_gap(block.state, chain, start, width, biases)
                         log_weights[first + chain] += gain
                     else:
                         beta = betas[first + chain] if len(betas) else 1.0
-                    _draw(block, chain, start, width, biases, steps[i], beta)
+                    _draw(block, chain, start, width, biases, step, beta)
         for i in range(layers):
             values = matrix_at(addresses[i], rows, layout[i, WIDTH])
             for chain in range(chains):

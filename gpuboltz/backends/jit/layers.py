@@ -80,7 +80,6 @@ def subtract_log_weight(
     size: Int,
     x: Floats2,
     summed: Flag,
-    gain: Float,
     bias: Floats1,
     base: Floats1,
     betas: Floats1,
@@ -95,7 +94,7 @@ def subtract_log_weight(
             for unit in range(first, min(first + FACTORS, width), LANES):
                 values, own = load_clipped(x, (row, unit), LANES), load_clipped(bias, unit, LANES)
                 if summed:  # softplus(f) = max(f, 0) + log(1 + exp(-|f|)), with one log for many units
-                    field = _tempered(fma(values, gain, own), base, unit, beta)
+                    field = _tempered(values + own, base, unit, beta)
                     term = where(field < 0, 0, field)
                     small = where(lane_numbers() < width - unit, exp2(fabs(field) * -LOG2_E), 0)
                     factors = fma(factors, small, factors)

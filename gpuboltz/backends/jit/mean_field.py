@@ -27,9 +27,7 @@ def relax(space: Workspace, machine: Machine, states: States, passes: int) -> No
     def settle(i: int, gain: float, listeners: tuple[int, ...]) -> None:
         out, news = checked(states[i], *inputs[i].shape), space.array("news", inputs[i].shape)
         bias = model.layers[i].bias
-        layers.settle(
-            space.threads, *by_rows(out), inputs[i], gain * machine.gains[i], bias, out, seen[i], news
-        )
+        layers.settle(space.threads, *by_rows(out), inputs[i], gain, bias, out, seen[i], news)
         for listener in listeners:
             if listener in hidden:
                 send(news, i, listener)
