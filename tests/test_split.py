@@ -26,6 +26,11 @@ def test_a_common_row_is_always_learned_and_counts_by_its_share():
     assert (split.judged[0], split.shares[0]) == (0, pytest.approx(0.4))
 
 
+def test_a_file_that_repeats_every_row_is_still_split():
+    rng = np.random.default_rng(0)
+    assert split_rows(load(np.tile(rng.integers(0, 2, (200, 30)), (10, 1))), 0.1, rng).held_out == 200
+
+
 def test_too_few_rows_are_not_split():
     split = split_rows(load(np.eye(4)), 0.1, np.random.default_rng(0))
     assert split.training.all() and not len(split.judged)

@@ -13,8 +13,10 @@ from gpuboltz.observed import effective_rows
 if TYPE_CHECKING:
     from gpuboltz.data import Dataset
 
-COMMON_SHARE = 1 / 500
-COMMON_COUNT = 5
+# A row is common if it occurs COMMON_COUNT times, and is either that many times as frequent as the
+# median row or this share of the data. So a file that merely repeats all its rows is still split.
+COMMON_COUNT = 4
+COMMON_SHARE = 0.01
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,8 @@ def split_rows(data: Dataset, fraction: float, rng: np.random.Generator) -> Spli
         return Split(training, np.zeros(0, int), np.zeros(0), 0)
     group, first = _groups(data)
     share = np.bincount(group, training) / training.sum(dtype=np.float64)
-    common = share >= max(COMMON_SHARE, COMMON_COUNT / effective_rows(data))
+    frequent = min(COMMON_SHARE, COMMON_COUNT * float(np.median(share[share > 0])))
+    common = share >= max(frequent, COMMON_COUNT / effective_rows(data))
     rare = np.flatnonzero(~common & (share > 0))
     held = rng.choice(rare, int(fraction * len(rare)), replace=False)
     rare_share = share[rare].sum()
