@@ -72,7 +72,9 @@ class NumbaBackend(NumpyBackend):
             layer, inputs = machine.model.layers[i], self._input(machine, states, i)
             if layer.units == Bernoulli():
                 out = checked(states[i], *inputs.shape)
-                layers.settle(self.threads, *by_rows(out), inputs, 1, layer.bias, out, NO_MATRIX, NO_MATRIX)
+                layers.settle(
+                    self.threads, *by_rows(out), inputs, 1, layer.bias, out, NO_MATRIX, NO_MATRIX, 0
+                )
             else:
                 states[i][:] = layer.units.mean(inputs + layer.bias)
 

@@ -23,8 +23,6 @@ from gpuboltz.backends.jit.vectors import (
 )
 from gpuboltz.backends.jit.workspace import rows_of
 
-SETTLED = 2.0**-17  # a mean that is this close to the value its neighbours last saw does not disturb them
-
 
 @Kernel
 def binarise(task: Int, size: Int, grey: Bytes2, out: Floats2, draw: Flag, threshold: Flag, key: Key) -> None:
@@ -54,9 +52,10 @@ def settle(
     out: Floats2,
     seen: Floats2,
     news: Floats2,
+    settled: Float,
 ) -> None:
     """``out`` = the means of Bernoulli units. Unless ``seen`` is empty, it follows the means that have
-    moved by more than SETTLED, and ``news`` is how far it went."""
+    moved by more than ``settled``, and ``news`` is how far it went."""
     for row in rows_of(task, size, len(out)):
         for unit in range(0, len(bias), LANES):
             at = row, unit
@@ -64,7 +63,7 @@ def settle(
             store_clipped(out, at, mean)
             if len(seen):
                 old = load_clipped(seen, at, LANES)
-                new = where(fabs(mean - old) < SETTLED, old, mean)
+                new = where(fabs(mean - old) < settled, old, mean)
                 store_clipped(seen, at, new)
                 store_clipped(news, at, new - old)
 

@@ -35,14 +35,16 @@ def product(
     values = space.array("values", (blocks, ceil_div(rows, LANES) * LANES, DEPTH))
     masks = space.array("masks", values.shape[:2], np.int64)
     bands = ceil_div(rows, BAND)
-    if rows >= LANES * space.threads and (bands > 1 or panels % space.threads):
+    if rows >= LANES * space.threads and (bands > 1 or panels % space.threads or add):
         bands = ceil_div(bands, space.threads) * space.threads  # each thread takes its own rows
-    size = ceil_div(rows, bands * LANES) * LANES
+    left, transposed = _stored(left)
+    size = ceil_div(rows, bands * LANES) * LANES if transposed else ceil_div(rows, bands)
     _cut(
-        threads_for(space.threads, left.size),
+        threads_for(space.threads, left.size * (4 if bands > 1 else 1)),
         blocks * ceil_div(rows, size),
         size,
-        *_stored(left),
+        left,
+        transposed,
         values,
         masks,
     )

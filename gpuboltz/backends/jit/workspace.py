@@ -40,9 +40,9 @@ def threads_for(threads: int, numbers: int) -> int:
     return threads if numbers > 2 * NUMBERS_PER_TASK else 1
 
 
-def by_rows(matrix: np.ndarray) -> tuple[int, int]:
-    """A number of tasks that covers a matrix, and the rows in each."""
-    rows = ceil_div(NUMBERS_PER_TASK, matrix.shape[1])
+def by_rows(matrix: np.ndarray, tasks: int = 1) -> tuple[int, int]:
+    """A number of tasks, at least ``tasks`` if there are rows enough, and the rows in each."""
+    rows = max(1, min(ceil_div(NUMBERS_PER_TASK, matrix.shape[1]), ceil_div(len(matrix), tasks)))
     return ceil_div(len(matrix), rows), rows
 
 
