@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from gpuboltz.engine import chunks, derived_seed
 from gpuboltz.model import Layer
@@ -65,14 +66,16 @@ def effective_rows(data: Dataset) -> float:
 
 
 def independent_log_likelihood(base: Layer, rows: np.ndarray) -> np.ndarray:
-    return rows @ base.bias - base.units.energy(rows) - base.units.log_normaliser(base.bias[None])
+    linear = np.einsum("ri,i->r", rows, base.bias)  # not BLAS, whose threads would go on spinning
+    return linear - base.units.energy(rows) - base.units.log_normaliser(base.bias[None])
 
 
 def principal_components(rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """The largest variances of the rows, (count,), and their directions, (width, count)."""
     centred = rows - rows.mean(axis=0)
     basis = np.random.default_rng(0).standard_normal((rows.shape[1], count + 6), np.float32)
-    for _ in range(8):  # subspace iteration: a full SVD of wide data would take far longer
-        basis = np.linalg.qr(centred.T @ (centred @ basis)).Q
-    _, lengths, turn = np.linalg.svd(centred @ basis, full_matrices=False)
+    with threadpool_limits(1):  # BLAS threads would go on spinning, beside those of the backend
+        for _ in range(8):  # subspace iteration: a full SVD of wide data would take far longer
+            basis = np.linalg.qr(centred.T @ (centred @ basis)).Q
+        _, lengths, turn = np.linalg.svd(centred @ basis, full_matrices=False)
     return lengths[:count] ** 2 / len(rows), (basis @ turn.T)[:, :count]

@@ -14,13 +14,13 @@ from gpuboltz.engine import Engine, derived_seed
 from gpuboltz.errors import GpuboltzError
 from gpuboltz.model import Model
 from gpuboltz.observed import Observed, principal_components
-from gpuboltz.options import Scoring
+from gpuboltz.options import Sampling, Scoring
 from gpuboltz.sampling import draw
 
 if TYPE_CHECKING:
     from gpuboltz.data import Dataset
 
-SAMPLES, SWEEPS = 1000, 2000
+SAMPLES, SWEEPS = 1000, Sampling.steps
 PAIRED_COLUMNS = 200  # their 19,900 pairs fill a panel
 
 
