@@ -1,5 +1,6 @@
 """The model file, as we write it and as others may."""
 
+import shutil
 from pathlib import Path
 
 import h5py
@@ -77,3 +78,26 @@ def test_a_cut_file_is_refused(tmp_path, kept, cause):
     path.write_bytes(path.read_bytes()[:kept])
     with pytest.raises(GpuboltzError, match=cause):
         gpuboltz.load(path)
+
+
+# tests/files holds a model and a checkpoint of each format version. They never change.
+V1 = {"hidden": (3, 2), "k": 1, "optimiser": "adam", "epochs": 10, "pretrain_epochs": 2, "batch_size": 8}
+V1 |= {"lr": 0.05, "weight_decay": 0.01, "holdout": 0.1, "backend": "numpy"}
+
+
+def test_a_version_1_model_opens_whole():
+    model = gpuboltz.load(FILES / "v1-model.h5")
+    assert (model.widths, model.units.sizes, model.schema["columns"]) == ((9, 3, 2), (3, 3, 3), list("xyz"))
+    assert model.base is not None and model.provenance["settings"]["optimiser"] == "adam"
+    assert truth.log_sum(model) == pytest.approx(3.391837, abs=1e-5)
+
+
+def test_a_version_1_checkpoint_resumes(tmp_path, caplog):
+    caplog.set_level("INFO", "gpuboltz")
+    shutil.copy(FILES / "v1-checkpoint.h5", tmp_path / "checkpoint.h5")
+    resumed = gpuboltz.train(FILES / "v1-rows.csv", out=tmp_path, **V1)
+    assert "resuming" in caplog.text
+    for found, stored in zip(
+        resumed.parameters, gpuboltz.load(FILES / "v1-model.h5").parameters, strict=True
+    ):
+        np.testing.assert_allclose(found, stored, atol=1e-3)

@@ -21,6 +21,7 @@ from gpuboltz.errors import GpuboltzError
 
 log = logging.getLogger("gpuboltz")
 
+TALL_CHUNK_BYTES = 2**22  # of whole rows: training reads far fewer at a time, and unpacks them all
 _MATLAB_NUMBERS = re.compile(r"double|single|logical|sparse|u?int\d+")
 
 
@@ -209,4 +210,6 @@ def _stored_hdf5(name: str, dataset: Any, axes: list[int]) -> Stored:
             raise GpuboltzError(f"{name} is damaged between rows {start + 1} and {stop}: {error}") from error
 
     gap = dataset.chunks[axes[0]] if dataset.chunks else 64 if axes[0] == 0 else 4096
+    if dataset.compression and gap * dataset.nbytes / dataset.shape[axes[0]] > TALL_CHUNK_BYTES:
+        log.warning("%s: compressed chunks of %d rows stream slowly; a few hundred rows are best", name, gap)
     return Stored(tuple(dataset.shape[axis] for axis in axes), dataset.dtype, read, gap)
