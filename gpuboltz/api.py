@@ -7,6 +7,7 @@ Pass ``ranks=MpiRanks()`` on every rank to share the work over MPI.
 
 from __future__ import annotations
 
+import math
 import secrets
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -20,6 +21,7 @@ from gpuboltz import likelihood
 from gpuboltz.backends import open_backend
 from gpuboltz.backends.protocol import Backend
 from gpuboltz.data import Dataset, Given, Reading, Schema
+from gpuboltz.data.schema import MNIST_SHAPE
 from gpuboltz.engine import Engine
 from gpuboltz.errors import GpuboltzError
 from gpuboltz.inference import Posterior, projected_filters
@@ -163,13 +165,17 @@ def evaluate(
     scoring, model = Scoring.only(options), _model(model)
     if report is not None:
         require_suffix(report, ".png", ".pdf", ".svg")
+    on_mnist = isinstance(data, str) and data == "mnist"
+    if on_mnist and model.widths[0] != math.prod(MNIST_SHAPE):
+        raise GpuboltzError(
+            f"the model has {model.widths[0]} columns, not MNIST's 784: give its rows as --data"
+        )
     engine, rows = open_engine(backend, ranks), _read(data, reading, model, "test")
     result = likelihood.evaluate(engine, model, rows, scoring)
     if report is not None:
         from gpuboltz.report import save_report
 
         # Only training rows can show copying, and for MNIST they are at hand.
-        on_mnist = isinstance(data, str) and data == "mnist"
         save_report(Path(report), engine, model, _read(data, reading, model) if on_mnist else rows, scoring)
     return result
 
@@ -268,7 +274,8 @@ class _Request:
                 )
         if start is not None:
             rows = _read(start, reading, self.schema)
-            self.start = Start(Observed(rows).take(np.arange(min(self.count, len(rows)))))
+            used = min(self.count, len(rows))  # spread over the file, which may be sorted by class
+            self.start = Start(Observed(rows).take(np.arange(used) * len(rows) // used))
 
     def refuse_unless_drawn(self) -> None:
         if self.sampling.probabilities and self.schema.kind == "categorical":

@@ -68,6 +68,12 @@ def test_evaluate_prints_the_exact_score_and_draws_a_report():
     assert all(word in text for word in ("(estimate)", "AIS", "RAISE", "independent units", "effective"))
 
 
+def test_one_file_can_hold_the_training_and_the_held_out_rows(tmp_path):
+    np.savez("both.npz", train_data=BITS, val_data=BITS[:50], test_data=BITS[:20])
+    result = run(f"train --data both.npz --valid both.npz --epochs 1 --backend numpy --out {tmp_path}")
+    assert "256 rows" in result.stderr and "50 rows" in result.stderr
+
+
 def test_sample_and_the_api_agree():
     run("sample -n 7 --steps 9 --seed 3 --out out/drawn.npy")
     assert np.array_equal(np.load("out/drawn.npy"), gpuboltz.sample("run", 7, steps=9, seed=3))
@@ -114,6 +120,7 @@ def test_cuda_without_a_card_is_an_error(monkeypatch):
         ("train --data bits.npy --hidden 9999999999999 --out x", "memory"),
         ("train --data bits.npy --hidden 4 --epochs 4 --valid bits.npy", "--hidden was 3, not 4"),
         ("evaluate --data wide.npy", "5"),
+        ("evaluate", "give its rows as --data"),
         ("sample bits.npy", "not an HDF5 file"),
         ("sample nowhere", "no model at nowhere"),
         ("sample --out samples.jpg", "extension"),

@@ -81,7 +81,8 @@ def test_resuming_is_exact_on_every_backend(tmp_path, backend):
 
 
 def test_the_best_model_survives_a_restart(tmp_path):
-    options = {"lr": 4.0, "lr_schedule": "constant", "epochs": 4}
+    # The biases start at zero and move towards the rows, so their opposites only get less likely.
+    options = {"valid": 1 - ROWS, "holdout": None, "init_bias": 0, "epochs": 4}
     in_shortest_jobs(tmp_path, **options)
     assert bits(tmp_path) == bits(train(**options)) != bits(train(result="last", **options))
 

@@ -40,6 +40,7 @@ class Wanted:
             lambda key: not _LABEL_NAME.search(key),
             lambda key: self.fits(math.prod(shapes[key][1:])) or self.fits(math.prod(shapes[key][:-1])),
             lambda key: self.split in key.lower(),
+            lambda key: self.split == "valid" and "val" in key.lower(),
         ):
             keys = list(filter(is_likely, keys)) or keys
         if len(keys) != 1:
