@@ -73,7 +73,16 @@ class NumbaBackend(NumpyBackend):
             if layer.units == Bernoulli():
                 out = checked(states[i], *inputs.shape)
                 layers.settle(
-                    self.threads, *by_rows(out), inputs, 1, layer.bias, out, NO_MATRIX, NO_MATRIX, 0
+                    self.threads,
+                    *by_rows(out),
+                    inputs,
+                    1,
+                    layer.bias,
+                    out,
+                    NO_MATRIX,
+                    NO_MATRIX,
+                    0,
+                    NO_VECTOR,
                 )
             else:
                 states[i][:] = layer.units.mean(inputs + layer.bias)

@@ -12,6 +12,7 @@ from gpuboltz.backends.jit.memory import load_clipped, store_clipped
 from gpuboltz.backends.jit.team import Kernel
 from gpuboltz.backends.jit.vectors import (
     LANES,
+    bits,
     convert,
     fabs,
     fma,
@@ -53,9 +54,11 @@ def settle(
     seen: Floats2,
     news: Floats2,
     settled: Float,
+    moved: Floats1,
 ) -> None:
     """``out`` = the means of Bernoulli units. Unless ``seen`` is empty, it follows the means that have
-    moved by more than ``settled``, and ``news`` is how far it went."""
+    moved by more than ``settled``, ``news`` is how far it went, and ``moved[task]`` whether it did."""
+    changes = 0
     for row in rows_of(task, size, len(out)):
         for unit in range(0, len(bias), LANES):
             at = row, unit
@@ -66,6 +69,9 @@ def settle(
                 new = where(fabs(mean - old) < settled, old, mean)
                 store_clipped(seen, at, new)
                 store_clipped(news, at, new - old)
+                changes |= bits(new != old) & bits(lane_numbers() < len(bias) - unit)
+    if changes:
+        moved[task] = 1
 
 
 @inline
