@@ -66,6 +66,17 @@ def test_clamped_units_stay_and_the_rest_follow_the_conditional(backend, name, k
     truth.assert_follows(backend.values(chains[0]), states[0], p / p.sum())
 
 
+def test_draws_are_unbiased(backend):
+    """Many units share each field, which gives far more power than a small model's histogram."""
+    fields, copies, rows = np.array([-3, -1.5, 1.5, 3]), 128, 1024
+    hidden = np.tile(fields, copies)
+    model = Model.from_arrays([hidden[None] / 2], [[30], hidden / 2])
+    chains = put(backend, [np.ones((rows, 1)), np.zeros((rows, len(hidden)))])
+    backend.gibbs(backend.load(model), chains, 1, noise())
+    seen, p = backend.values(chains[1]).reshape(-1, len(fields)).mean(axis=0, dtype=float), expit(fields)
+    assert np.all(np.abs(seen - p) < SIGMAS * np.sqrt(p * (1 - p) / (copies * rows)))
+
+
 def test_a_sweep_from_grey_levels_reads_them_as_they_are(backend):
     model, grey = MODELS["rbm"], np.array([0.25, 0.5, 0.75, 0.125, 0.375])
     chains = put(backend, [np.tile(grey, (CHAINS, 1)), np.zeros((CHAINS, 3))])

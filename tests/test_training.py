@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.special import expit
 
 import gpuboltz
 from gpuboltz import Diverged, GpuboltzError, Model
@@ -90,6 +91,28 @@ def test_no_bias_trains_the_weights_alone(units, hidden):
     model = train(DATA[units], hidden=hidden, bias=False, epochs=100)
     assert not any(bias.any() for bias in model.biases)
     assert gain(model, DATA[units]) > 0.4
+
+
+ONE_STEP = {"epochs": 1, "k": 1, "lr": 1, "centring": False, "batch_size": 1, "chains": 20_000}
+
+
+def test_plain_cd_starts_its_chains_at_the_data():
+    model, row = truth.MODELS["rbm"], np.array([[1.0, 0, 1, 1, 0]])
+    states, p = truth.joint(model, {0: row[0]})
+    rebuilt = p @ expit(states[1] @ model.weights[0].T + model.biases[0])
+    step = train(row, init=model, method="cd", **ONE_STEP).biases[0] - model.biases[0]
+    assert np.abs(step - (row[0] - rebuilt)).max() < truth.SIGMAS * 0.5 / np.sqrt(20_000)
+
+
+def test_the_positive_phase_of_a_dbm_is_the_fixed_point_of_mean_field():
+    model, row = truth.MODELS["dbm"], np.array([[1.0, 0, 1, 1, 0]])
+    states, p = truth.joint(model)
+    after = train(row, init=model, hidden=None, **ONE_STEP | {"k": 15})
+    for i in (1, 2, 3):
+        expected = gpuboltz.transform(model, row, i)[0] - p @ states[i]
+        assert np.abs(after.biases[i] - model.biases[i] - expected).max() < truth.SIGMAS * 0.5 / np.sqrt(
+            20_000
+        )
 
 
 def test_penalties_do_what_they_say():
