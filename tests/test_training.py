@@ -97,7 +97,7 @@ ONE_STEP = {"epochs": 1, "k": 1, "lr": 1, "centring": False, "batch_size": 1, "c
 
 
 def test_plain_cd_starts_its_chains_at_the_data():
-    model, row = truth.MODELS["rbm"], np.array([[1.0, 0, 1, 1, 0]])
+    model, row = truth.random_model((5, 3), spread=3), np.array([[1.0, 0, 1, 1, 0]])
     states, p = truth.joint(model, {0: row[0]})
     rebuilt = p @ expit(states[1] @ model.weights[0].T + model.biases[0])
     step = train(row, init=model, method="cd", **ONE_STEP).biases[0] - model.biases[0]
