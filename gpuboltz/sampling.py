@@ -69,8 +69,8 @@ def draw(
     rounds, swaps = (steps - 1) // sweeps, np.zeros(rungs - 1)
     with progress_bar("sampling", count * rounds * sweeps, "sweeps", shown=shown) as bar:
         for chunk in chunks(count, rungs * sum(model.widths)):
-            mine = chunk[engine.ranks.share(len(chunk)).start : engine.ranks.share(len(chunk)).stop]
-            part = None
+            share = engine.ranks.share(len(chunk))
+            mine, part = chunk[share.start : share.stop], None
             if mine:
                 chains = _Chains(engine.backend, machine, mine, rungs, seed, start)
                 chains.burn_in(rounds, sweeps, bar, len(chunk))

@@ -3,13 +3,14 @@ from __future__ import annotations
 import click
 
 from gpuboltz.cli.console import console, plain
+from gpuboltz.cli.shared import BACKENDS
 from gpuboltz.errors import GpuboltzError
 
 
 @click.command()
 @click.option(
     "--backend",
-    type=click.Choice(["auto", "cuda", "numba", "numpy"]),
+    type=BACKENDS,
     default="auto",
     help="Check this one alone, and fail if it does not work.",
 )

@@ -14,6 +14,7 @@ from gpuboltz.options import Options, flag
 
 Command = Callable[..., Any]
 
+BACKENDS = click.Choice(["auto", "cuda", "numba", "numpy"])
 model_argument = click.argument("model", default="run", metavar="[MODEL]")
 
 
@@ -24,7 +25,7 @@ def backend_options(command: Command) -> Command:
 
     backend = click.option(
         "--backend",
-        type=click.Choice(["auto", "cuda", "numba", "numpy"]),
+        type=BACKENDS,
         default="auto",
         help="Where to compute; auto takes the first of the others that works here.",
     )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import math
 import re
 import zipfile
@@ -18,8 +17,7 @@ from gpuboltz.data.streams import File
 from gpuboltz.data.table import Shape, Stored, Table, by
 from gpuboltz.data.wanted import Wanted
 from gpuboltz.errors import GpuboltzError
-
-log = logging.getLogger("gpuboltz")
+from gpuboltz.progress import log
 
 TALL_CHUNK_BYTES = 2**22  # of whole rows: training reads far fewer at a time, and unpacks them all
 _MATLAB_NUMBERS = re.compile(r"double|single|logical|sparse|u?int\d+")

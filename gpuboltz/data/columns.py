@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import math
 import re
 from collections.abc import Iterable
@@ -14,8 +13,7 @@ from gpuboltz.data import cells
 from gpuboltz.data.profile import Profile
 from gpuboltz.data.reading import Reading
 from gpuboltz.data.table import Table, listed, quoted
-
-log = logging.getLogger("gpuboltz")
+from gpuboltz.progress import log
 
 ABSENT = -1  # in `Selection.features`: the file has no column for this site
 SAMPLE_ROWS = 1000  # enough to tell what a column is for

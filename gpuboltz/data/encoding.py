@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections import defaultdict
 from functools import cached_property, partial
 
@@ -14,9 +13,8 @@ from gpuboltz.data.inference import are_pixels
 from gpuboltz.data.reading import Reading
 from gpuboltz.data.schema import Schema
 from gpuboltz.data.table import Rows, Table, listed, quoted
+from gpuboltz.progress import log
 from gpuboltz.units import Categorical
-
-log = logging.getLogger("gpuboltz")
 
 MISSING, _UNSEEN = -1, -2  # among the codes of categories
 _EMPTY = "is empty or NaN, and only `sample --given` takes missing values"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import string
 from itertools import dropwhile, islice
 
@@ -12,8 +11,7 @@ from Bio.SeqIO.FastaIO import SimpleFastaParser
 from gpuboltz.data.streams import File
 from gpuboltz.data.table import Table, quoted
 from gpuboltz.errors import GpuboltzError
-
-log = logging.getLogger("gpuboltz")
+from gpuboltz.progress import log
 
 _INSERTIONS = str.maketrans("", "", string.ascii_lowercase + ".")
 _ONE_SPELLING = bytes.maketrans(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from dataclasses import replace
 from typing import Any
 
@@ -13,8 +12,7 @@ from gpuboltz.data import cells
 from gpuboltz.data.columns import find_columns, holds_words
 from gpuboltz.data.table import Table, listed
 from gpuboltz.data.wanted import Wanted
-
-log = logging.getLogger("gpuboltz")
+from gpuboltz.progress import log
 
 
 def columns_of(frame: pd.DataFrame) -> list[cells.Cells]:

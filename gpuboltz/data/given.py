@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,8 +16,7 @@ from gpuboltz.data.schema import Schema
 from gpuboltz.data.sources import read_table
 from gpuboltz.data.table import Table
 from gpuboltz.errors import GpuboltzError
-
-log = logging.getLogger("gpuboltz")
+from gpuboltz.progress import log
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import math
 from dataclasses import replace
 
@@ -13,8 +12,7 @@ from gpuboltz.data.columns import Selection
 from gpuboltz.data.reading import Reading, is_image_shape
 from gpuboltz.data.schema import MNIST_SHAPE, Schema
 from gpuboltz.data.table import Table, blocks, listed
-
-log = logging.getLogger("gpuboltz")
+from gpuboltz.progress import log
 
 FEW_LEVELS = 32  # integers that span no more are taken for categories
 MOST_CATEGORIES = 1000  # per column

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,11 +12,10 @@ from gpuboltz.data.streams import is_hidden
 from gpuboltz.data.table import Table, listed
 from gpuboltz.data.wanted import Wanted
 from gpuboltz.errors import GpuboltzError
+from gpuboltz.progress import log
 
 if TYPE_CHECKING:
     from PIL.Image import Image
-
-log = logging.getLogger("gpuboltz")
 
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm", ".pbm")
 

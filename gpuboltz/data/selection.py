@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import math
 import re
 
@@ -24,8 +23,7 @@ from gpuboltz.data.columns import (
 from gpuboltz.data.profile import Profile
 from gpuboltz.data.reading import Reading
 from gpuboltz.data.table import Table
-
-log = logging.getLogger("gpuboltz")
+from gpuboltz.progress import log
 
 _LABEL_NAME = re.compile(r"(.*[ _.])?(labels?|class|target)", re.IGNORECASE)
 _COUNT_NAME = re.compile(r"n|counts?|freq|frequency|multiplicity|occurrences", re.IGNORECASE)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import csv
-import logging
 import re
 import warnings
 from collections.abc import Iterable, Iterator
@@ -22,8 +21,7 @@ from gpuboltz.data.streams import File
 from gpuboltz.data.table import Table, listed
 from gpuboltz.data.wanted import Wanted
 from gpuboltz.errors import GpuboltzError
-
-log = logging.getLogger("gpuboltz")
+from gpuboltz.progress import log
 
 MOST_COLUMNS = 500_000
 _HEAD_ROWS, _HEAD_CELLS = 200, 200_000  # how much of a file decides its layout

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import math
 import re
 from dataclasses import dataclass
@@ -11,8 +10,7 @@ from gpuboltz.data.reading import Reading
 from gpuboltz.data.schema import Schema
 from gpuboltz.data.table import Shape, by, listed
 from gpuboltz.errors import GpuboltzError
-
-log = logging.getLogger("gpuboltz")
+from gpuboltz.progress import log
 
 _LABEL_NAME = re.compile(r"label|target|class|(^|[/_])y($|_)", re.IGNORECASE)
 
