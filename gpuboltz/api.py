@@ -34,7 +34,7 @@ from gpuboltz.ranks import Ranks
 from gpuboltz.runs.exchange import export_model as export_model
 from gpuboltz.runs.exchange import import_model as import_model
 from gpuboltz.runs.outputs import refuse_to_replace, require_suffix
-from gpuboltz.runs.provenance import published
+from gpuboltz.runs.provenance import published, trained_on
 from gpuboltz.runs.run import run_in_folder
 from gpuboltz.runs.signals import Stop
 from gpuboltz.runs.store import load_model as load
@@ -134,6 +134,11 @@ def write_samples(
     suffixes = {schema.default_suffix, *([".png"] if request.count <= MAX_DEFAULT_PICTURE else [])}
     paths = [Path(f"samples{suffix}") for suffix in sorted(suffixes)] if out is None else [Path(out)]
     refuse_to_replace(paths, [model, given, mask, start])
+    for path in paths:
+        if path.name == trained_on(request.model) and path.is_file():
+            raise GpuboltzError(
+                f"{path} has the training file's name, and would be lost: choose another --out"
+            )
     engine = open_engine(backend, ranks)
     with ExitStack() as stack:
         mine = paths if engine.ranks.leads else []
@@ -150,7 +155,7 @@ def write_samples(
 
 def evaluate(
     model: ModelSource = "run",
-    data: Any = "mnist",
+    data: Any = None,
     *,
     report: str | Path | None = None,
     reading: Reading | None = None,
@@ -158,18 +163,19 @@ def evaluate(
     ranks: Ranks | None = None,
     **options: Any,
 ) -> Evaluation:
-    """log Z and the log-likelihood of ``data``, where "mnist" is the test set.
+    """log Z and the log-likelihood of ``data``, by default the test set for a model of MNIST.
 
-    ``options`` are those of ``gpuboltz evaluate``. ``report`` names a picture of samples against data.
+    "mnist" means that test set. ``options`` are those of ``gpuboltz evaluate``, and ``report`` names a
+    picture of samples against data.
     """
     scoring, model = Scoring.only(options), _model(model)
     if report is not None:
         require_suffix(report, ".png", ".pdf", ".svg")
+    if data is None:
+        if model.widths[0] != math.prod(MNIST_SHAPE) or trained_on(model) not in (None, "mnist"):
+            raise GpuboltzError("the model was not trained on the bundled MNIST: give its rows as --data")
+        data = "mnist"
     on_mnist = isinstance(data, str) and data == "mnist"
-    if on_mnist and model.widths[0] != math.prod(MNIST_SHAPE):
-        raise GpuboltzError(
-            f"the model has {model.widths[0]} columns, not MNIST's 784: give its rows as --data"
-        )
     engine, rows = open_engine(backend, ranks), _read(data, reading, model, "test")
     result = likelihood.evaluate(engine, model, rows, scoring)
     if report is not None:

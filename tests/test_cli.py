@@ -74,6 +74,20 @@ def test_one_file_can_hold_the_training_and_the_held_out_rows(tmp_path):
     assert "256 rows" in result.stderr and "50 rows" in result.stderr
 
 
+def test_a_model_of_other_images_is_not_scored_on_mnist_unasked():
+    model = gpuboltz.train(np.eye(784)[:8], hidden=2, epochs=1, backend="numpy")
+    with pytest.raises(gpuboltz.GpuboltzError, match="give its rows as --data"):
+        gpuboltz.evaluate(model)
+    assert gpuboltz.evaluate(model, "mnist", backend="numpy").rows == 10_000
+
+
+def test_a_column_that_the_init_model_needs_cannot_be_dropped(tmp_path):
+    np.savetxt(table := tmp_path / "named.csv", BITS, "%d", ",", header="a,b,c,d,e", comments="")
+    run(f"train --data {table} --epochs 1 --backend numpy --out {tmp_path}/first")
+    result = run(f"train --data {table} --init {tmp_path}/first --drop c --out {tmp_path}/second", status=1)
+    assert "needs the column 'c'" in result.stderr
+
+
 def test_sample_and_the_api_agree():
     run("sample -n 7 --steps 9 --seed 3 --out out/drawn.npy")
     assert np.array_equal(np.load("out/drawn.npy"), gpuboltz.sample("run", 7, steps=9, seed=3))
@@ -125,6 +139,8 @@ def test_cuda_without_a_card_is_an_error(monkeypatch):
         ("sample nowhere", "no model at nowhere"),
         ("sample --out samples.jpg", "extension"),
         ("sample --given bits.npy --out bits.npy", "would be lost"),
+        ("sample --out bits.npy", "the training file's name"),
+        ("train --data bits.npy --init run --units spin --out x", "leave out --units"),
         ("filters --layer 2", "--layer must be"),
     ],
 )

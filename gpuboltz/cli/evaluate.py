@@ -25,7 +25,7 @@ BINARISATIONS = {
 @click.command()
 @model_argument
 @click.option(
-    "--data", default="mnist", metavar="mnist|PATH", help="The rows to score.  [default: MNIST's test set]"
+    "--data", metavar="mnist|PATH", help="The rows to score.  [default: for a model of MNIST, its test set]"
 )
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @click.option(

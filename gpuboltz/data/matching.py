@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections import Counter
 from collections.abc import Iterable
 
@@ -23,12 +22,13 @@ from gpuboltz.data.profile import Profile
 from gpuboltz.data.reading import Reading
 from gpuboltz.data.schema import Schema
 from gpuboltz.data.table import Table, listed, quoted
-
-log = logging.getLogger("gpuboltz")
+from gpuboltz.errors import GpuboltzError
+from gpuboltz.progress import log
 
 
 def match(table: Table, reading: Reading, schema: Schema, gaps: bool = False) -> Selection:
     """The columns of a later file that are the schema's sites. With ``gaps``, some may be `ABSENT`."""
+    _refuse_overruled(reading, schema)
     # One command line may read two files, of which only the first has the columns that it names.
     weights = weights_column(table, reading, required=False)
     if table.names and schema.columns:
@@ -52,6 +52,15 @@ def match(table: Table, reading: Reading, schema: Schema, gaps: bool = False) ->
     if schema.kind != "categorical":
         to_numbers(table, (column for column in features if column != ABSENT))
     return Selection(np.array(features, np.intp), weights, Profile.of(table))
+
+
+def _refuse_overruled(reading: Reading, schema: Schema) -> None:
+    """The model settles the unit type and the columns, so an option that differs would have no effect."""
+    if reading.units not in (None, schema.kind):
+        raise GpuboltzError(f"the model has {schema.kind} units: leave out --units")
+    for name in map(str, reading.drop):
+        if name in (schema.columns or ()) and not name[:1].isdecimal():  # a number means a position
+            raise GpuboltzError(f"the model needs the column {quoted(name)}: leave it out of --drop")
 
 
 def _occurrences(names: Iterable[str]) -> list[tuple[str, int]]:

@@ -49,7 +49,7 @@ def import_model(
         raise GpuboltzError("the options that say how a file is read are for --data, which is missing")
     log.info("read a %s model with %s units", "-".join(map(str, model.widths)), model.units.name)
     if model.base is None:
-        log.warning("the model has no base rates, and AIS is less reliable without them; --data adds them")
+        log.warning("the model has no base rates, so its chains start from uniform noise; --data adds them")
     if out is not None:
         save_model(model, out)
     return model

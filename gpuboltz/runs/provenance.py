@@ -15,6 +15,12 @@ from gpuboltz.units import Spin
 LIBRARIES = ("numpy", "numba", "cupy", "mpi4py")  # recorded if they are in use
 
 
+def trained_on(model: Model) -> str | None:
+    """The name of the training file, or "mnist", if the model records it."""
+    data = model.provenance.get("data")
+    return data.get("name") if isinstance(data, dict) else None
+
+
 def published(model: Model, training: Training) -> Model:
     """It holds no rows, no chains and no paths: people publish models of private data."""
     data, engine, recipe = training.plan.data, training.engine, training.plan.recipe
