@@ -187,6 +187,8 @@ def read_text(file: File, wanted: Wanted) -> Table:
     gaps = wanted.gaps
     text = _Text(file, _sniff(file), gaps)
     records = text.head()
+    if gaps and records and _are_bits_with_gaps(records, wanted):
+        return _bit_strings(text, records[0])
     layout = find_layout(file.name, records, wanted.reading.header, wanted.schema, gaps) if records else None
     if layout is None or not layout.rows:
         raise GpuboltzError(f"{file.name} holds no rows of data")
@@ -198,7 +200,7 @@ def read_text(file: File, wanted: Wanted) -> Table:
         return f"line {next(islice(text.records(layout.rows[0].before), row, None)).before + 1}"
 
     if layout.width == 1 and all(re.fullmatch("[01]{4,}", record.cells[0].strip()) for record in layout.rows):
-        return _bit_strings(text, layout)
+        return _bit_strings(text, layout.rows[0])
     if text.delimiter == ";":
         _refuse_thousands_points(file.name, layout)
     columns = _read_columns(text, layout)
@@ -211,15 +213,23 @@ def read_text(file: File, wanted: Wanted) -> Table:
     return oriented(table, wanted)
 
 
-def _bit_strings(text: _Text, layout: Layout) -> Table:
+def _are_bits_with_gaps(records: list[Record], wanted: Wanted) -> bool:
+    """Rows like 01??, which the search for a header would take for words."""
+    rows = [",".join(record.cells).strip() for record in records]
+    return all(re.fullmatch("[01?]{4,}", row) and wanted.fits(len(row)) for row in rows)
+
+
+def _bit_strings(text: _Text, first: Record) -> Table:
     """Rows like 0110, with no separator, which would otherwise be read as one large number each."""
-    width, bits = len(layout.rows[0].cells[0].strip()), bytearray()
-    for record in text.records(layout.rows[0].before):
+    width, bits = len(first.cells[0].strip()), bytearray()
+    for record in text.records(first.before):
         row = "".join(record.cells).strip()
-        if len(row) != width or row.strip("01"):
+        if len(row) != width or row.strip("01?" if text.gaps else "01"):
             raise GpuboltzError(
                 f"{text.file.name}, line {record.before + 1}: it is not a string of {width} bits"
             )
         bits += row.encode()
     values = np.frombuffer(bits, np.uint8).reshape(-1, width) - ord("0")
+    if text.gaps:
+        values = np.where(values > 1, np.float32("nan"), values)
     return Table(text.file.name, values, suffix=".txt", delimiter=" ")

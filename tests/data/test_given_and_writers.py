@@ -174,3 +174,10 @@ def test_transparent_pixels_are_missing(tmp_path):
     )
     rows = load_given(tmp_path / "a.png", IMAGES)
     assert rows.known.tolist() == [[True] * 3 + [False] * 3] and rows.values[0, 0] == np.float32(0.2)
+
+
+def test_rows_of_bits_can_have_gaps(tmp_path):
+    (path := tmp_path / "bits.txt").write_text("01??1\n????0\n11001\n")
+    given = load_given(path, Schema("bernoulli", 5))
+    assert given.known.tolist() == [[1, 1, 0, 0, 1], [0, 0, 0, 0, 1], [1, 1, 1, 1, 1]]
+    assert given.values.tolist() == [[0, 1, 0, 0, 1], [0, 0, 0, 0, 0], [1, 1, 0, 0, 1]]
