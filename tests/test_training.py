@@ -203,6 +203,15 @@ def test_strongly_correlated_data_gets_a_lower_rate():
     assert rates[0] / rates[1] == pytest.approx(np.linalg.eigvalsh(np.cov(tight.T))[-1] / 6, rel=0.1)
 
 
+def test_a_trained_dbm_goes_on_at_the_joint_rate():
+    options = {"hidden": (4, 3, 2), "lr": None, "epochs": 1}
+    pretrained, seeded = train(**options), train(init=truth.MODELS["dbm"], **options)
+    rates = [
+        m.provenance["settings"]["lr"] for m in (pretrained, seeded, train(pretrain_epochs=0, **options))
+    ]
+    assert rates[:2] == pytest.approx(2 * [rates[2] / 5], rel=0.1)
+
+
 def test_schedules():
     settings = Settings(holdout=0.0, epochs=4, lr=0.4, momentum=0.5, final_momentum=0.9, momentum_epochs=2)
     table = choose(settings, Bernoulli(), 100, 5, 1).schedule(range(4), 1)

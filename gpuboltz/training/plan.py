@@ -16,7 +16,7 @@ from gpuboltz.observed import Observed, effective_rows, principal_components
 from gpuboltz.options import flag
 from gpuboltz.progress import log
 from gpuboltz.training.monitor import Watched
-from gpuboltz.training.recipe import Recipe, choose, default_holdout
+from gpuboltz.training.recipe import Recipe, choose, default_holdout, joint_rate
 from gpuboltz.training.settings import Settings
 from gpuboltz.units import Categorical, Spin
 
@@ -51,6 +51,8 @@ class Plan:
         variance = float(principal_components(rows, 1)[0][0])
         settled = replace(settled, holdout=holdout)
         recipe = choose(settled, units, effective_rows(data), columns, steps, variance)
+        if init and len(recipe.hidden) > 1 and settings.lr is None:
+            recipe = replace(recipe, lr=joint_rate(recipe.lr))
         return cls(data, valid, init, settings, recipe, split, steps)
 
     @property

@@ -92,6 +92,11 @@ def default_holdout(rows: int) -> float:
     return min(0.1, _rounded(2000 / rows))
 
 
+def joint_rate(rate: float) -> float:
+    """For a DBM that starts from trained weights, given the rate for fresh ones."""
+    return _rounded(rate * JOINT_RATE)
+
+
 def choose(
     settings: Settings, units: Units, rows: float, columns: int, steps_per_epoch: int, variance: float = 0.0
 ) -> Recipe:
@@ -130,7 +135,7 @@ def choose(
     if isinstance(units, Categorical):
         rate, decay = rate * POTTS_RATE, decay * POTTS_DECAY
     default("pretrain_lr", _rounded(rate) if settings.lr is None else settings.lr)
-    default("lr", _rounded(rate * JOINT_RATE if values["pretrain_epochs"] else rate))
+    default("lr", joint_rate(rate) if values["pretrain_epochs"] else _rounded(rate))
     default("weight_decay", _rounded(min(MAX_DECAY, decay)))
     default("centring", settings.bias)
     return _consistent(Recipe(**values), steps_per_epoch)
