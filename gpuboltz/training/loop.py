@@ -121,7 +121,7 @@ class Training:
         self._learner = Learner(engine, recipe, self.progress.learning, seed, how, below)
         self._batches = Batches(engine.backend, plan.data, plan.split.training, recipe.batch_size, seed)
         self._interval = recipe.report_every * plan.steps_per_epoch
-        self._sweeps_per_step = recipe.k * recipe.chains * (recipe.rungs if recipe.method == "pt" else 1)
+        self._sweeps_per_step = recipe.k * recipe.chains * recipe.rows_per_chain
         work, machine = self._interval * self._sweeps_per_step, self._learner.machine
         self._monitors = {
             name: Monitor(engine.backend, machine, watched, recipe, work, seed)

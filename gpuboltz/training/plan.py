@@ -65,8 +65,8 @@ class Plan:
 
     def require_memory(self, engine: Engine) -> None:
         recipe = self.recipe
-        remembered = 2 if recipe.optimiser == "adam" else int(bool(recipe.momentum or recipe.final_momentum))
-        rows = recipe.batch_size + recipe.chains * (recipe.rungs if recipe.method == "pt" else 1)
+        remembered = recipe.keeps_velocity + recipe.rule.adam
+        rows = recipe.batch_size + recipe.chains * recipe.rows_per_chain
         # The working, rounded, best and initial weights and their gradient, then a checkpoint's copies.
         engine.require_memory(self.widths, copies=9 + 3 * remembered, rows=rows)
 

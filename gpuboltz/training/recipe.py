@@ -60,6 +60,14 @@ class Recipe:
     seed: int
 
     @property
+    def rows_per_chain(self) -> int:
+        return self.rungs if self.method == "pt" else 1
+
+    @property
+    def keeps_velocity(self) -> bool:
+        return self.optimiser == "adam" or bool(self.momentum or self.final_momentum)
+
+    @property
     def rule(self) -> Rule:
         return Rule(
             self.batch_size,

@@ -54,7 +54,7 @@ class Learner:
         self._batch = inputs[0]
         self._below = [(backend.load(rbm), inputs[i : i + 2]) for i, rbm in enumerate(below)]
 
-        rungs = recipe.rungs if recipe.method == "pt" else 1
+        rungs = recipe.rows_per_chain
         self.ladders = Ladders(backend, self.machine, self._chains, rungs) if rungs > 1 else None
         mine = range(self._chains.start * rungs, self._chains.stop * rungs)
         self._persistent = from_noise(backend, self.machine, mine, seed)
@@ -115,7 +115,7 @@ class Learner:
             return private(saved or [np.zeros_like(p) for p in learning.model.parameters]) if needed else []
 
         recipe, rule = self._recipe, self._recipe.rule
-        remembers = rule.adam or bool(recipe.momentum or recipe.final_momentum)
+        remembers = recipe.keeps_velocity
         return Optimiser(
             rule,
             private(learning.offsets),
