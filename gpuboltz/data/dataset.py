@@ -12,7 +12,7 @@ from gpuboltz.data import table as tables
 from gpuboltz.data.columns import row_weights
 from gpuboltz.data.encoding import CategoryEncoder, NumberEncoder, refuse_non_finite
 from gpuboltz.data.inference import infer_schema
-from gpuboltz.data.matching import match
+from gpuboltz.data.matching import match, refuse_dropped_sites
 from gpuboltz.data.reading import Reading
 from gpuboltz.data.schema import Schema
 from gpuboltz.data.selection import select
@@ -144,8 +144,8 @@ def load(
 ) -> Dataset:
     """Read "mnist", a file, a folder of images, an array (NumPy, CuPy, sparse) or a DataFrame.
 
-    A ``schema`` is applied; without one, one is inferred. ``split`` is "train" or "test": it picks
-    the part of MNIST, or the array of that name from a file that holds several.
+    A ``schema`` is applied; without one, one is inferred. ``split`` is "train", "valid" or "test": it
+    picks the part of MNIST, or the array of that name from a file that holds several.
     """
     if isinstance(source, Dataset):
         if schema is not None and _encoding(source.schema) != _encoding(schema):
@@ -156,6 +156,8 @@ def load(
     reading = reading or Reading()
     table = read_table(source, reading, schema, split)
     selection = select(table, reading) if schema is None else match(table, reading, schema)
+    if schema is not None and split != "valid":  # there, --drop was meant for the training file
+        refuse_dropped_sites(table, reading, schema, selection)
     refuse_non_finite(table, selection, gaps=False)
     weights = row_weights(table, selection.weights)
     schema = schema or infer_schema(table, selection, weights, reading)

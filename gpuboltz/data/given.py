@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuboltz.data.columns import ABSENT, Selection
 from gpuboltz.data.encoding import MISSING, CategoryEncoder, refuse_non_finite, white_level
-from gpuboltz.data.matching import match
+from gpuboltz.data.matching import match, refuse_dropped_sites
 from gpuboltz.data.profile import Profile
 from gpuboltz.data.reading import Reading
 from gpuboltz.data.schema import Schema
@@ -43,6 +43,7 @@ def load_given(source: Any, schema: Schema, reading: Reading | None = None, mask
     reading = reading or Reading()
     table = read_table(source, reading, schema, "test", gaps=True)
     selection = match(table, reading, schema, gaps=True)
+    refuse_dropped_sites(table, reading, schema, selection)
     shown = np.broadcast_to(selection.features != ABSENT, (len(table), schema.sites))
     if mask is not None:
         shown = shown & _read_mask(mask, schema, len(table))

@@ -63,6 +63,13 @@ def _refuse_overruled(reading: Reading, schema: Schema) -> None:
             raise GpuboltzError(f"the model needs the column {quoted(name)}: leave it out of --drop")
 
 
+def refuse_dropped_sites(table: Table, reading: Reading, schema: Schema, selection: Selection) -> None:
+    """The --drop of training may be repeated, though a file without those columns has others there."""
+    dropped = set(find_columns(table, reading.drop, "--drop", required=False)) - set(schema.left_out)
+    if needed := dropped.intersection(selection.features.tolist()):
+        raise table.error(f"the model needs {table.label(min(needed))}: leave it out of --drop")
+
+
 def _occurrences(names: Iterable[str]) -> list[tuple[str, int]]:
     """Names made unique: a repeated one is matched in order."""
     seen: Counter[str] = Counter()

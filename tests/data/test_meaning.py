@@ -12,7 +12,7 @@ from click.testing import CliRunner
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpuboltz.cli.reading import reading_options
-from gpuboltz.data import Reading, Schema, load
+from gpuboltz.data import Reading, Schema, load, load_given
 from gpuboltz.model import Layer, Model
 from gpuboltz.units import Bernoulli, Categorical, Gaussian, Spin
 from tests.data.helpers import refusal, states, text, values
@@ -155,6 +155,32 @@ def test_later_files_are_matched_by_name_or_else_by_layout(write):
         assert_array_equal(states(load(write(content), schema=schema)), BITS)
     assert "not there: 'f'" in refusal(write(text(BITS[:, :5], names[:5])), schema=schema)
     assert "it has 5 columns, but the model needs 6" in refusal(BITS[:, :5], schema=schema)
+
+
+@pytest.mark.parametrize("by", [load, lambda rows, reading, schema: load_given(rows, schema, reading)])
+@pytest.mark.parametrize(
+    ("rows", "drop"),
+    [
+        (BITS, "3"),
+        (BITS, "2-3"),
+        (pd.DataFrame(BITS, columns=NAMES), "3"),
+        (pd.DataFrame(BITS, columns=NAMES), "c"),
+        (np.column_stack([COUNTS, BITS]), "1-2"),
+    ],
+)
+@pytest.mark.parametrize("names", [None, NAMES])
+def test_a_column_that_the_model_needs_cannot_be_dropped(by, rows, drop, names):
+    trained = pd.DataFrame(np.column_stack([COUNTS, BITS]), columns=names and ["x", *names])
+    schema = load(trained, Reading(drop=("1",))).schema
+    assert "leave it out of --drop" in refusal(rows, Reading(drop=(drop,)), schema, by=by)
+
+
+def test_the_drop_of_training_can_be_repeated_for_a_file_without_that_column():
+    reading, labelled = Reading(drop=("1",)), np.column_stack([COUNTS, BITS])
+    assert_array_equal(states(load(BITS, reading, load(labelled, reading).schema)), BITS)
+    of_init = load(BITS).schema
+    assert_array_equal(states(load(labelled, reading, of_init)), BITS)
+    assert_array_equal(states(load(BITS, reading, of_init, "valid")), BITS)
 
 
 def test_a_transposed_table_takes_its_names_from_the_first_column(write):
