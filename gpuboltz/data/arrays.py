@@ -90,7 +90,7 @@ def read_npy(file: File, wanted: Wanted) -> Table:
     size = math.prod(shape) * dtype.itemsize
     if not file.compressed and file.path.stat().st_size < offset + size:
         raise GpuboltzError(f"{file.name} is cut short: its header promises {by(shape)} values")
-    if file.compressed or size <= table.RESIDENT_BYTES or len(shape) < 2:
+    if file.compressed or size <= table.RESIDENT_BYTES or len(shape) < 2 or dtype.kind in "US":
         with file.binary() as stream:
             return array_table(file.name, np.lib.format.read_array(stream, allow_pickle=False), wanted)
     turn = wanted.turns(file.name, shape)
@@ -173,6 +173,7 @@ def read_hdf5(file: File, wanted: Wanted, matlab: bool) -> Table:
     if root.attrs.get("format") == "gpuboltz":
         raise GpuboltzError(f"{file.name} is a model, not data")
     shapes: dict[str, Shape] = {}
+    texts: dict[str, Shape] = {}
 
     def note(key: str, item: Any) -> None:
         if "MATLAB_sparse" in item.attrs:
@@ -182,10 +183,17 @@ def read_hdf5(file: File, wanted: Wanted, matlab: bool) -> Table:
                 shapes[key] = item.shape
             elif _MATLAB_NUMBERS.match(np.bytes_(item.attrs.get("MATLAB_class", b"")).decode()):
                 shapes[key] = item.shape[::-1]
+        elif isinstance(item, h5py.Dataset) and item.ndim == 2 and h5py.check_string_dtype(item.dtype):
+            texts[key] = item.shape
 
     root.visititems(note)
+    if wanted.reading.key is not None or all(len(shape) < 2 for shape in shapes.values()):
+        shapes |= texts  # beside a matrix of numbers, text is taken for its labels
     key = wanted.choose(file.name, shapes)
     item, shape = root[key], shapes[key]
+    if key in texts:
+        with root:
+            return array_table(file.name, item.asstr("utf-8")[()], wanted)
     if isinstance(item, h5py.Dataset) and item.nbytes > table.RESIDENT_BYTES and len(shape) > 1:
         turn = wanted.turns(file.name, shape, matlab)
         axes = [len(shape) - 1 - axis if matlab else axis for axis in _axes(len(shape), turn)]

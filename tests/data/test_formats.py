@@ -129,6 +129,13 @@ def test_the_array_of_a_file_is_chosen_by_split_or_key(tmp_path, bits, caplog):
     assert "--key" in refusal(path)
 
 
+def test_text_beside_numbers_in_hdf5_is_read_only_by_its_key(tmp_path, bits):
+    with h5py.File(path := tmp_path / "x.h5", "w") as root:
+        root["x"], root["notes"] = bits, np.array([b"no", "sí".encode()])[bits]
+    assert load(path).digest == load(bits).digest
+    assert_array_equal(values(load(path, Reading(key="notes"))) != "no", bits)
+
+
 @pytest.mark.parametrize("name", ["v5.mat", "v73.mat"])
 def test_matlab_samples_along_the_last_axis(tmp_path, name, caplog):
     spikes = np.random.default_rng(0).integers(0, 2, (5, 2000), np.uint8)

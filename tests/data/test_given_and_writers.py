@@ -54,6 +54,16 @@ def test_samples_are_the_user_s_values_again(tmp_path, name, kind):
         assert_array_equal(back, TABLES[kind])
 
 
+@pytest.mark.parametrize("name", ["s.npy", "s.npz", "s.h5"])
+@pytest.mark.parametrize("large", [False, True])
+def test_samples_of_text_can_be_read_as_data(tmp_path, monkeypatch, name, large):
+    dataset = load(TABLES["words"])
+    path = save(tmp_path / name, dataset.schema, states(dataset))
+    if large:
+        monkeypatch.setattr("gpuboltz.data.table.RESIDENT_BYTES", 0)
+    assert load(path, schema=dataset.schema).digest == load(path).digest == dataset.digest
+
+
 def test_fasta(write, tmp_path):
     dataset = load(write(">private\nMK-\n>b\nWWE\n" * 4, "x.fasta"))
     lines = save(tmp_path / "s.fasta", dataset.schema, states(dataset)).read_text().split()
