@@ -37,7 +37,8 @@ from gpuboltz.runs.outputs import refuse_to_replace, require_suffix
 from gpuboltz.runs.provenance import published, trained_on
 from gpuboltz.runs.run import run_in_folder
 from gpuboltz.runs.signals import Stop
-from gpuboltz.runs.store import load_model as load
+from gpuboltz.runs.store import as_model as _model
+from gpuboltz.runs.store import load_model as load  # noqa: F401
 from gpuboltz.runs.store import save_model as save  # noqa: F401
 from gpuboltz.sampling import Start, default_rungs, draw
 from gpuboltz.training.loop import Keeper, Training
@@ -232,10 +233,6 @@ def open_engine(backend: str | Backend, ranks: Ranks | None = None) -> Engine:
     shared = f", {ranks.size} ranks" if ranks.size > 1 else ""
     log.info("backend: %s (%s%s)", engine.backend.name, engine.backend.device, shared)
     return engine
-
-
-def _model(source: ModelSource) -> Model:
-    return source if isinstance(source, Model) else load(source)
 
 
 def _read(source: Any, reading: Reading | None, like: Model | Schema | None, split: str = "train") -> Dataset:

@@ -80,6 +80,26 @@ def test_a_cut_file_is_refused(tmp_path, kept, cause):
         gpuboltz.load(path)
 
 
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda model: gpuboltz.train(np.eye(5), init=model, backend="numpy"),
+        lambda model: gpuboltz.transform(model, np.eye(5)),
+        lambda model: gpuboltz.save(model, "m.h5"),
+        gpuboltz.sample,
+        gpuboltz.write_samples,
+        gpuboltz.evaluate,
+        gpuboltz.export_model,
+    ],
+)
+@pytest.mark.parametrize("thing", [np.eye(5), 3])
+def test_what_is_no_model_is_refused(tmp_path, monkeypatch, use, thing):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(GpuboltzError, match=f"a file or a run folder, not {type(thing).__name__}$"):
+        use(thing)
+    assert not any(tmp_path.iterdir())
+
+
 # tests/files holds a model and a checkpoint of each format version. They never change.
 V1 = {"hidden": (3, 2), "k": 1, "optimiser": "adam", "epochs": 10, "pretrain_epochs": 2, "batch_size": 8}
 V1 |= {"lr": 0.05, "weight_decay": 0.01, "holdout": 0.1, "backend": "numpy"}

@@ -21,7 +21,7 @@ from gpuboltz.progress import log
 from gpuboltz.runs.npz_format import read_npz, write_npz
 from gpuboltz.runs.outputs import refuse_to_replace, require_suffix
 from gpuboltz.runs.rbms_format import read_rbms
-from gpuboltz.runs.store import load_model, save_model
+from gpuboltz.runs.store import as_model, save_model
 from gpuboltz.units import PRECISION_RANGE, Categorical, Gaussian, Spin
 
 DAMAGE = (OSError, EOFError, KeyError, TypeError, ValueError, AttributeError, zipfile.BadZipFile, zlib.error)
@@ -60,7 +60,7 @@ def export_model(
 ) -> Path:
     """Write all of a model to an NPZ file, which ``import_model`` and ``numpy.load`` read."""
     _require_free(Path(out), (".npz",), overwrite, [model])
-    write_npz(model if isinstance(model, Model) else load_model(model), Path(out))
+    write_npz(as_model(model), Path(out))
     return Path(out)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import json
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -24,16 +25,27 @@ FORMAT, VERSION = "gpuboltz", 1
 MODEL, CHECKPOINT = "model.h5", "checkpoint.h5"
 
 
-def save_model(model: Model, path: str | Path) -> None:
+def save_model(model: Model | str | Path, path: str | Path) -> None:
     """Write ``model`` to an HDF5 file, atomically."""
+    whole = as_model(model)
     with replacing(path) as temporary:
-        temporary.write_bytes(file_image(lambda file: write_model(file, model)))
+        temporary.write_bytes(file_image(lambda file: write_model(file, whole)))
 
 
 def load_model(path: str | Path = "run") -> Model:
     """Read a model file, a checkpoint, or the result of a run folder."""
     with reading(model_path(path)) as file:
         return read_model(file)
+
+
+def as_model(source: Model | str | Path) -> Model:
+    if isinstance(source, Model):
+        return source
+    if not isinstance(source, str | os.PathLike):
+        raise GpuboltzError(
+            f"a model is a gpuboltz.Model, a file or a run folder, not {type(source).__name__}"
+        )
+    return load_model(source)
 
 
 def model_path(path: str | Path) -> Path:
