@@ -1,9 +1,11 @@
 """A run that is stopped, killed or refused loses nothing, and ends as an undisturbed one does."""
 
+import hashlib
 import itertools
 import logging
 import os
 import shutil
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -176,6 +178,13 @@ def test_a_change_is_refused_by_name(tmp_path, change, named):
     with pytest.raises(GpuboltzError, match=f"another run: {named}; choose"):
         train(tmp_path, **change)
     assert contents(tmp_path) == before
+
+
+def test_the_init_weights_are_hashed_once_for_all_checkpoints(tmp_path, monkeypatch):
+    init, hashing = train(epochs=1), mock.Mock(wraps=hashlib)
+    monkeypatch.setattr("gpuboltz.training.plan.hashlib", hashing)
+    train(tmp_path, init=init, checkpoint_every=0)
+    hashing.sha256.assert_called_once_with(b"".join(bits(init)))
 
 
 def test_a_finished_model_seeds_a_new_run(tmp_path):

@@ -121,7 +121,7 @@ class FolderKeeper(Keeper):
         # Until pretraining ends, the first RBM is the only model of the data that there is.
         model = progress.rbms[0] if training.pretraining and progress.rbms else progress.learning.model
         model = _labelled(model, training, kept=progress.best_record)
-        checkpoint = Checkpoint(model, progress, training.plan.identity(), self._job.overwrite, finished)
+        checkpoint = Checkpoint(model, progress, training.plan.identity, self._job.overwrite, finished)
         with replacing(self._folder / CHECKPOINT) as temporary:
             temporary.write_bytes(checkpoint.image())
             for path in self.replaced:

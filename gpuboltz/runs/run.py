@@ -25,7 +25,7 @@ def run_in_folder(
     engine: Engine, plan: Plan, folder: Path, job: Job, stop: Stop, inputs: Sequence[Any]
 ) -> Model:
     """``inputs`` are what the plan was read from, which must outlive --overwrite."""
-    ranks, identity = engine.ranks, plan.identity()
+    ranks, identity = engine.ranks, plan.identity
     if any(other != identity for other in ranks.gather(identity)):
         raise GpuboltzError("the ranks read different data or settings; each needs the same, whole file")
     with ExitStack() as held:

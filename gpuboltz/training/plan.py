@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -70,6 +71,7 @@ class Plan:
         # The working, rounded, best and initial weights and their gradient, then a checkpoint's copies.
         engine.require_memory(self.widths, copies=9 + 3 * remembered, rows=rows)
 
+    @cached_property
     def identity(self) -> dict[str, Any]:
         """What must be the same for a run to resume."""
         weights = b"".join(p.tobytes() for p in self.init.parameters) if self.init else None
