@@ -45,6 +45,11 @@ def streamed(monkeypatch):
     monkeypatch.setattr(batches, "BLOCK_BYTES", 512 * BITS)
 
 
+@pytest.mark.parametrize(("size", "steps"), [(1, 6), (3, 2), (4, 2), (6, 1), (7, 1)])
+def test_an_epoch_is_as_long_as_the_rows_with_weight_need(size, steps):
+    assert batches.steps_per_epoch(np.tile([0, 0.25, 9], 3), size) == steps
+
+
 @given(st.integers(2, 300), st.integers(1, 70))
 def test_an_epoch_sees_every_row_and_the_next_differs(count, size):
     source = batches_of(numbered(count), size)

@@ -19,6 +19,11 @@ RUNS_PER_BLOCK = 256  # a block mixes this many stretches of the file, which may
 FEWEST_STEPS = 8  # a block grows to hold this many batches, or they would repeat some rows and miss others
 
 
+def steps_per_epoch(weights: np.ndarray, size: int) -> int:
+    """Enough batches of ``size`` to hold each row that has weight."""
+    return -(-int(np.count_nonzero(weights)) // size)
+
+
 @dataclass(frozen=True)
 class _Block:
     """Rows that are in memory together, and the steps of one epoch that draw on them."""
@@ -32,7 +37,7 @@ class Batches:
     def __init__(self, backend: Backend, data: Dataset, weights: np.ndarray, size: int, seed: int) -> None:
         """``weights`` says how often each row is seen, relative to the others."""
         self._backend, self._data, self._weights, self._size, self._seed = backend, data, weights, size, seed
-        self.steps_per_epoch = -(-int(np.count_nonzero(weights)) // size)
+        self.steps_per_epoch = steps_per_epoch(weights, size)
         row_bytes = data.schema.width * np.dtype(data.dtype).itemsize
         self._streams = len(data) * row_bytes > RESIDENT_BYTES
         self._run = max(1, BLOCK_BYTES // RUNS_PER_BLOCK // row_bytes) if self._streams else len(data)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gpuboltz.data.batches import steps_per_epoch
 from gpuboltz.data.split import Split, split_rows
 from gpuboltz.engine import Engine, derived_seed
 from gpuboltz.errors import GpuboltzError
@@ -45,7 +46,7 @@ class Plan:
         holdout = default_holdout(len(data)) if settings.holdout is None else settings.holdout
         holdout = 0.0 if valid is not None else holdout
         split = split_rows(data, holdout, np.random.default_rng(derived_seed(settings.seed, "split")))
-        steps = -(-int(np.count_nonzero(split.training)) // settings.batch_size)
+        steps = steps_per_epoch(split.training, settings.batch_size)
         units = data.schema.units
         columns = len(units.sizes) if isinstance(units, Categorical) else data.schema.width
         rows = Observed(data).some(min(1000, max(64, WATCHED_VALUES // data.schema.width)))
