@@ -27,16 +27,36 @@ def _axes(dimensions: int, turn: bool) -> list[int]:
     return np.roll(np.arange(dimensions), int(turn)).tolist()
 
 
-def _numeric_table(name: str, values: Any, turned: bool) -> Table:
+def _numeric_table(name: str, values: Any, turned: bool, wanted: Wanted) -> Table:
+    """``values`` is dense, sparse or `Stored`, with a sample per row."""
     if values.dtype.kind not in "biuf":
         raise GpuboltzError(f"{name} holds values of type {values.dtype}, not real numbers")
+    is_settled = wanted.fits(math.prod(values.shape[1:])) or wanted.reading.units not in (None, "categorical")
+    if not is_settled and _is_one_hot(values):
+        log.info("%s: taking its last axis for one-hot categories; --units bernoulli does not", name)
+        return Table(name, _codes(values), transposed=turned, categories=True)
     return Table(name, values, transposed=turned)
 
 
-def _is_one_hot(array: np.ndarray) -> bool:
-    if array.ndim != 3 or array.dtype.kind not in "biuf" or not array.size or array.shape[2] < 2:
+def _codes(one_hot: np.ndarray | Stored) -> np.ndarray | Stored:
+    if isinstance(one_hot, np.ndarray):
+        return one_hot.argmax(axis=2).astype(np.int16)
+    rows, sites, symbols = one_hot.shape
+
+    def read(start: int, stop: int) -> np.ndarray:
+        codes = np.empty((stop - start, sites), np.int16)
+        for part in table.blocks(len(codes), sites * symbols):  # a block of codes is many of one-hot rows
+            codes[part] = one_hot.read(start + part.start, start + part.stop).argmax(axis=2)
+        return codes
+
+    return Stored((rows, sites), np.dtype(np.int16), read, one_hot.gap)
+
+
+def _is_one_hot(array: np.ndarray | Stored) -> bool:
+    shape = array.shape
+    if len(shape) != 3 or 0 in shape or shape[2] < 2:
         return False
-    parts = (array[rows] for rows in table.blocks(len(array), array[0].size))
+    parts = (array[rows] for rows in table.blocks(shape[0], shape[1] * shape[2]))
     return all(
         (part.max(axis=2) == 1).all() and (np.count_nonzero(part, axis=2) == 1).all() for part in parts
     )
@@ -60,19 +80,12 @@ def array_table(name: str, array: Any, wanted: Wanted, matlab: bool = False) -> 
         raise GpuboltzError(f"{name} has shape {array.shape}, but data needs rows and columns")
     turn = wanted.turns(name, array.shape, matlab)
     if sparse:
-        return _numeric_table(name, (array.T if turn else array).tocsr(), turn)
+        return _numeric_table(name, (array.T if turn else array).tocsr(), turn, wanted)
     array = array.transpose(_axes(array.ndim, turn))
-    if (
-        _is_one_hot(array)
-        and not wanted.fits(math.prod(array.shape[1:]))
-        and wanted.reading.units in (None, "categorical")
-    ):
-        log.info("%s: taking its last axis for one-hot categories; --units bernoulli does not", name)
-        return Table(name, array.argmax(axis=2).astype(np.int16), transposed=turn, categories=True)
     if array.dtype.kind in "USO" and array.ndim == 2:
         words = (array.astype(str) if array.dtype.kind == "S" else array).astype(object)
         return Table(name, list(map(Text.of, words.T)), transposed=turn)
-    return _numeric_table(name, array, turn)
+    return _numeric_table(name, array, turn, wanted)
 
 
 def _npy_header(stream: IO[bytes]) -> tuple[Shape, bool, np.dtype]:
@@ -97,7 +110,8 @@ def read_npy(file: File, wanted: Wanted) -> Table:
     axes = _axes(len(shape), turn)
     if fortran:  # the same bytes in C order, with the axes reversed
         shape, axes = shape[::-1], [len(shape) - 1 - axis for axis in axes]
-    return _numeric_table(file.name, _stored_npy(file.path.absolute(), offset, shape, dtype, axes), turn)
+    stored = _stored_npy(file.path.absolute(), offset, shape, dtype, axes)
+    return _numeric_table(file.name, stored, turn, wanted)
 
 
 def _stored_npy(path: Path, offset: int, shape: Shape, dtype: np.dtype, axes: list[int]) -> Stored:
@@ -197,7 +211,7 @@ def read_hdf5(file: File, wanted: Wanted, matlab: bool) -> Table:
     if isinstance(item, h5py.Dataset) and item.nbytes > table.RESIDENT_BYTES and len(shape) > 1:
         turn = wanted.turns(file.name, shape, matlab)
         axes = [len(shape) - 1 - axis if matlab else axis for axis in _axes(len(shape), turn)]
-        return _numeric_table(file.name, _stored_hdf5(file.name, item, axes), turn)
+        return _numeric_table(file.name, _stored_hdf5(file.name, item, axes), turn, wanted)
     with root:
         if isinstance(item, h5py.Dataset):
             return array_table(file.name, item[()].T if matlab else item[()], wanted, matlab)

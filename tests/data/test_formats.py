@@ -146,6 +146,19 @@ def test_matlab_samples_along_the_last_axis(tmp_path, name, caplog):
     assert_array_equal(load(path).rows(0, 12), PIXELS[..., 0].reshape(12, 20))
 
 
+@pytest.mark.parametrize("name", ["plain.npy", "x.h5"])
+def test_a_one_hot_array_is_categorical_at_any_size(tmp_path, monkeypatch, name):
+    codes = np.random.default_rng(0).integers(0, 4, (40, 5))
+    FORMATS[name](path := tmp_path / name, np.eye(4, dtype=np.uint8)[codes])
+    small = load(path)
+    monkeypatch.setattr("gpuboltz.data.table.RESIDENT_BYTES", 0)
+    monkeypatch.setattr("gpuboltz.data.table.BLOCK_CELLS", 50)
+    assert load(path).schema == small.schema
+    for large in load(path), load(path, schema=small.schema):
+        assert_array_equal(values(large), codes)
+        assert_array_equal(large.take([3, 4, 39]), small.take([3, 4, 39]))
+
+
 def test_what_is_not_data_is_refused(tmp_path):
     np.save(tmp_path / "objects.npy", np.array([[{}]], object))
     with h5py.File(tmp_path / "model.h5", "w") as root:
