@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +62,8 @@ def _read_path(path: Path, wanted: Wanted) -> Table:
     if path.exists() and not path.is_file():
         raise GpuboltzError(f"{path} is a pipe or a device, which can be read only once: save it to a file")
     file = File.at(path, wanted.reading.key)
+    if file.member == wanted.reading.key:  # it is used up, and names no array inside that file
+        wanted = replace(wanted, reading=replace(wanted.reading, key=None))
     for suffixes, reason in _REFUSED.items():
         if file.suffix in suffixes:
             raise GpuboltzError(f"{path} {reason}")

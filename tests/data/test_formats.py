@@ -5,6 +5,7 @@ import hashlib
 import subprocess
 import sys
 import tracemalloc
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 import h5py
@@ -127,6 +128,15 @@ def test_the_array_of_a_file_is_chosen_by_split_or_key(tmp_path, bits, caplog):
     assert "train_data (40 x 6)" in refusal(path, Reading(key="nothing"))
     np.savez(path := tmp_path / "x.npz", a=bits, b=bits)
     assert "--key" in refusal(path)
+
+
+@pytest.mark.parametrize("name", ["labelled.npz", "x.h5", "v5.mat"])
+def test_the_key_can_name_a_file_of_arrays_in_a_zip(tmp_path, bits, name):
+    FORMATS[name](tmp_path / name, bits)
+    with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
+        archive.write(tmp_path / name, name)
+        archive.writestr("README.txt", "hello")
+    assert_array_equal(states(load(tmp_path / "all.zip", Reading(key=name))), bits)
 
 
 def test_text_beside_numbers_in_hdf5_is_read_only_by_its_key(tmp_path, bits):
