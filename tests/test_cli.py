@@ -133,6 +133,7 @@ def test_cuda_without_a_card_is_an_error(monkeypatch):
         ("train --data missing.npy --out x", "missing.npy"),
         ("train --data bits.npy --hidden 9999999999999 --out x", "memory"),
         ("train --data bits.npy --hidden 4 --epochs 4 --valid bits.npy", "--hidden was 3, not 4"),
+        ("train --data bits.npy --image-shape 5 --out x", "like 28x28"),
         ("evaluate --data wide.npy", "5"),
         ("evaluate", "give its rows as --data"),
         ("sample bits.npy", "not an HDF5 file"),

@@ -10,6 +10,8 @@ from typing import Any
 
 import click
 
+from gpuboltz.errors import GpuboltzError
+
 
 def _columns(_context: click.Context, _option: click.Parameter, lists: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(column.strip() for names in lists for column in names.split(",") if column.strip())
@@ -67,7 +69,10 @@ def reading_options(command: Callable[..., Any]) -> Callable[..., Any]:
     def with_reading(*args: Any, **options: Any) -> Any:
         from gpuboltz.data import Reading
 
-        reading = Reading(**{field.name: options.pop(field.name) for field in fields(Reading)})
+        try:
+            reading = Reading(**{field.name: options.pop(field.name) for field in fields(Reading)})
+        except GpuboltzError as error:  # the command's console is not open yet
+            raise click.ClickException(str(error)) from None
         return command(*args, reading=reading, **options)
 
     return functools.reduce(lambda wrapped, option: option(wrapped), reversed(_OPTIONS), with_reading)
