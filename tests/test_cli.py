@@ -156,6 +156,14 @@ def test_bad_input_gets_one_line_and_loses_nothing(trained, command, cause):
     assert before == {path: path.read_bytes() for path in trained[0].rglob("*") if path.is_file()}
 
 
+def test_an_input_named_with_a_tilde_is_not_replaced(trained, monkeypatch):
+    monkeypatch.setenv("HOME", str(trained[0]))
+    np.save("mine.npy", BITS)
+    for command in ("transform --data=~/mine.npy", "sample --steps 1 --start=~/mine.npy"):
+        assert "would be lost" in run(f"{command} --out mine.npy --backend numpy", status=1).stderr
+    assert np.array_equal(np.load("mine.npy"), BITS)
+
+
 def test_help_loads_no_heavy_library():
     code = "import sys, gpuboltz.cli; print({'numpy', 'h5py', 'tqdm'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

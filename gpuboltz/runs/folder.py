@@ -14,6 +14,7 @@ from gpuboltz.atomic import leftovers
 from gpuboltz.errors import GpuboltzError
 from gpuboltz.options import flag
 from gpuboltz.runs.checkpoint import Checkpoint
+from gpuboltz.runs.outputs import input_paths
 from gpuboltz.runs.store import CHECKPOINT, MODEL
 
 METRICS, FILTERS, CURVE = "metrics.jsonl", "filters.png", "curve.png"
@@ -71,8 +72,8 @@ def claim(
 
 def _refuse_to_delete(folder: Path, inputs: Sequence[Any]) -> None:
     doomed = {place.resolve() for path in own_files(folder) for place in (path, path.parent)}
-    for source in inputs:
-        if isinstance(source, str | Path) and Path(source).expanduser().resolve() in doomed:
+    for path, source in input_paths(inputs).items():
+        if path in doomed:
             raise GpuboltzError(f"{source} is an input that --overwrite would delete: choose another --out")
 
 

@@ -14,8 +14,15 @@ def require_suffix(path: str | Path, *suffixes: str) -> None:
         raise GpuboltzError(f"cannot write {path}: its extension must be {' or '.join(suffixes)}")
 
 
+def input_paths(inputs: Sequence[Any]) -> dict[Path, Any]:
+    """Those that are files or folders, by where a reader finds them."""
+    return {
+        Path(source).expanduser().resolve(): source for source in inputs if isinstance(source, str | Path)
+    }
+
+
 def refuse_to_replace(outputs: Sequence[Path], inputs: Sequence[Any]) -> None:
-    sources = {Path(source).resolve() for source in inputs if isinstance(source, str | Path)}
+    sources = input_paths(inputs)
     for path in outputs:
         if path.resolve() in sources:
             raise GpuboltzError(
