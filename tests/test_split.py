@@ -3,8 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuboltz.data import load
+from gpuboltz.data import Reading, load
 from gpuboltz.data.split import split_rows
+from gpuboltz.errors import GpuboltzError
 
 
 @given(seed=st.integers(0, 100), width=st.integers(9, 21))
@@ -34,3 +35,10 @@ def test_a_file_that_repeats_every_row_is_still_split():
 def test_too_few_rows_are_not_split():
     split = split_rows(load(np.eye(4)), 0.1, np.random.default_rng(0))
     assert split.training.all() and not len(split.judged)
+
+
+@pytest.mark.parametrize("scale", [1e-50, 1e45])
+def test_weights_beyond_float32_are_refused(scale):
+    rows = load(np.column_stack([np.full(4, scale), np.eye(4)]), Reading(weights="1"))
+    with pytest.raises(GpuboltzError, match="divide them all"):
+        split_rows(rows, 0, np.random.default_rng(0))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gpuboltz.engine import chunks
+from gpuboltz.errors import GpuboltzError
 from gpuboltz.observed import effective_rows
 
 if TYPE_CHECKING:
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 # median row or this share of the data. So a file that merely repeats all its rows is still split.
 COMMON_COUNT = 4
 COMMON_SHARE = 0.01
+WEIGHT_RANGE = (1e-38, 3e38)  # of the largest: training holds the weights in float32
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,11 @@ class Split:
 
 
 def split_rows(data: Dataset, fraction: float, rng: np.random.Generator) -> Split:
+    if data.weights is not None and not WEIGHT_RANGE[0] <= data.weights.max() <= WEIGHT_RANGE[1]:
+        raise GpuboltzError(
+            f"{data.name}: the largest row weight, {data.weights.max():g}, is out of range for training; "
+            "divide them all by it"
+        )
     training = np.ones(len(data), np.float32) if data.weights is None else data.weights.astype(np.float32)
     if not fraction:
         return Split(training, np.zeros(0, int), np.zeros(0), 0)
