@@ -164,6 +164,13 @@ def test_an_input_named_with_a_tilde_is_not_replaced(trained, monkeypatch):
     assert np.array_equal(np.load("mine.npy"), BITS)
 
 
+def test_a_name_that_only_starts_with_a_tilde_is_a_file():
+    np.save("~rows.npy", BITS)
+    gpuboltz.save("run", "~model.h5")
+    run("sample ~model.h5 --steps 1 --start ~rows.npy --out out/tilde.npy --backend numpy")
+    assert np.load("out/tilde.npy").shape == (64, 5)
+
+
 def test_help_loads_no_heavy_library():
     code = "import sys, gpuboltz.cli; print({'numpy', 'h5py', 'tqdm'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -33,7 +33,7 @@ def read_table(
         if isinstance(source, str) and source == "mnist":
             table = array_table("mnist", mnist_images(split), wanted)
         elif isinstance(source, str | os.PathLike):
-            table = _read_path(Path(source).expanduser(), wanted)
+            table = _read_path(Path(os.path.expanduser(source)), wanted)
         elif hasattr(source, "iloc") and hasattr(source, "columns"):
             from gpuboltz.data.frames import frame_table
 

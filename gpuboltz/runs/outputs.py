@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,9 @@ def require_suffix(path: str | Path, *suffixes: str) -> None:
 def input_paths(inputs: Sequence[Any]) -> dict[Path, Any]:
     """Those that are files or folders, by where a reader finds them."""
     return {
-        Path(source).expanduser().resolve(): source for source in inputs if isinstance(source, str | Path)
+        Path(os.path.expanduser(source)).resolve(): source
+        for source in inputs
+        if isinstance(source, str | Path)
     }
 
 
