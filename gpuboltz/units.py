@@ -6,11 +6,14 @@ Fields and states have shape (rows, width). Random bits are uint32, of shape (ro
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
+
+from gpuboltz.errors import GpuboltzError
 
 # Bounds on a Gaussian unit's learned 1 / variance. Its data is standardised, and a constant
 # column would otherwise drive the likelihood to infinity.
@@ -191,3 +194,17 @@ class Categorical(Units):
 
     def words(self, width: int) -> int:
         return len(self.sizes)
+
+
+def stored_units(name: str, array: Callable[[str], np.ndarray]) -> Units:
+    """The units that a file names. ``array`` reads their "precision" or their "sizes" from it."""
+    match name:
+        case Bernoulli.name:
+            return Bernoulli()
+        case Spin.name:
+            return Spin()
+        case Gaussian.name:
+            return Gaussian(array("precision"))
+        case Categorical.name:
+            return Categorical(tuple(map(int, array("sizes"))))
+    raise GpuboltzError(f"it has units of the unknown type {name!r}")

@@ -14,7 +14,7 @@ from gpuboltz.atomic import replacing
 from gpuboltz.errors import GpuboltzError
 from gpuboltz.model import Layer, Model
 from gpuboltz.progress import log
-from gpuboltz.units import Bernoulli, Categorical, Gaussian, Spin, Units
+from gpuboltz.units import Bernoulli, Categorical, Gaussian, stored_units
 
 # Other programs' names for an RBM's arrays, in lower case and without underscores.
 ALIASES = {
@@ -73,18 +73,8 @@ def _layer_arrays(layer: Layer, role: str) -> dict[str, np.ndarray]:
 
 
 def _read_layer(arrays: _Arrays, role: str) -> Layer:
-    units: Units
-    match name := arrays.text("units", Bernoulli.name):
-        case Bernoulli.name:
-            units = Bernoulli()
-        case Spin.name:
-            units = Spin()
-        case Gaussian.name:
-            units = Gaussian(arrays.vector(f"{role}_precision"))
-        case Categorical.name:
-            units = Categorical(tuple(map(int, arrays.vector("sizes"))))
-        case _:
-            raise GpuboltzError(f"its units are of the unknown type {name!r}")
+    names = {"precision": f"{role}_precision", "sizes": "sizes"}
+    units = stored_units(arrays.text("units", Bernoulli.name), lambda name: arrays.vector(names[name]))
     return Layer(units, arrays.vector(f"{role}_bias"))
 
 

@@ -19,7 +19,7 @@ from gpuboltz.atomic import replacing
 from gpuboltz.errors import GpuboltzError
 from gpuboltz.model import Layer, Model
 from gpuboltz.progress import log
-from gpuboltz.units import Bernoulli, Categorical, Gaussian, Spin, Units
+from gpuboltz.units import Categorical, Gaussian, stored_units
 
 FORMAT, VERSION = "gpuboltz", 1
 MODEL, CHECKPOINT = "model.h5", "checkpoint.h5"
@@ -140,18 +140,7 @@ def _write_layer(group: h5py.Group, layer: Layer) -> None:
 
 
 def _read_layer(group: h5py.Group) -> Layer:
-    units: Units
-    match name := _text(group.attrs["units"]):
-        case Bernoulli.name:
-            units = Bernoulli()
-        case Spin.name:
-            units = Spin()
-        case Gaussian.name:
-            units = Gaussian(_read_array(group["precision"]))
-        case Categorical.name:
-            units = Categorical(tuple(map(int, _read_array(group["sizes"]))))
-        case _:
-            raise GpuboltzError(f"{group.name} has units of the unknown type {name!r}")
+    units = stored_units(_text(group.attrs["units"]), lambda name: _read_array(group[name]))
     return Layer(units, _read_array(group["bias"]))
 
 
