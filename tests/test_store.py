@@ -100,6 +100,12 @@ def test_what_is_no_model_is_refused(tmp_path, monkeypatch, use, thing):
     assert not any(tmp_path.iterdir())
 
 
+def test_a_model_past_the_job_s_memory_limit_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("gpuboltz.allowance._memory_limits", lambda root: [1])
+    with pytest.raises(GpuboltzError, match="more memory"):
+        gpuboltz.load(minimal(tmp_path / "m.h5"))
+
+
 # tests/files holds a model and a checkpoint of each format version. They never change.
 V1 = {"hidden": (3, 2), "k": 1, "optimiser": "adam", "epochs": 10, "pretrain_epochs": 2, "batch_size": 8}
 V1 |= {"lr": 0.05, "weight_decay": 0.01, "holdout": 0.1, "backend": "numpy"}

@@ -13,8 +13,8 @@ from typing import Any
 
 import h5py
 import numpy as np
-import psutil
 
+from gpuboltz.allowance import available_memory
 from gpuboltz.atomic import replacing
 from gpuboltz.errors import GpuboltzError
 from gpuboltz.model import Layer, Model
@@ -120,7 +120,7 @@ def read_arrays(group: h5py.Group, name: str) -> list[np.ndarray]:
 
 
 def _read_array(dataset: h5py.Dataset) -> np.ndarray:
-    if 4 * dataset.size > psutil.virtual_memory().available:
+    if 4 * dataset.size > available_memory():
         raise GpuboltzError(
             f"{dataset.name} needs {4 * dataset.size / 1e9:,.1f} GB, more memory than is free"
         )
