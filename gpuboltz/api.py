@@ -277,8 +277,7 @@ class _Request:
                 )
         if start is not None:
             rows = _read(start, reading, self.schema)
-            used = min(self.count, len(rows))  # spread over the file, which may be sorted by class
-            self.start = Start(Observed(rows).take(np.arange(used) * len(rows) // used))
+            self.start = Start(Observed(rows).take(rows.spread(self.count)))
 
     def refuse_unless_drawn(self) -> None:
         if self.sampling.probabilities and self.schema.kind == "categorical":

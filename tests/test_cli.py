@@ -94,6 +94,14 @@ def test_sample_and_the_api_agree():
     assert "samples.png" in run("sample --steps 5").stdout
 
 
+def test_chains_start_from_rows_as_often_as_their_weights_say():
+    # Each hidden unit copies its visible one so firmly that a chain stays where it starts.
+    frozen = gpuboltz.Model.from_arrays([60 * np.eye(3)], [np.full(3, -30), np.full(3, -30)])
+    counted, reading = np.column_stack([[0, 9, 1], np.eye(3)]), gpuboltz.Reading(weights="1")
+    drawn = gpuboltz.sample(frozen, 100, start=counted, reading=reading, steps=1, seed=0, backend="numpy")
+    assert drawn.sum(axis=0).tolist() == [0, 90, 10]
+
+
 def test_a_picture_shows_probabilities_unless_asked_for_draws():
     def colours(option):
         run(f"sample --steps 5 --seed 0 --out p.png {option}")

@@ -63,6 +63,15 @@ class Dataset:
         """The rows at ``indices``. From disk, sorted ones come much faster."""
         return self._encoded(np.asarray(indices, np.intp))
 
+    def spread(self, most: int) -> np.ndarray:
+        """The indices of up to ``most`` rows, evenly spaced by weight: a file may be sorted by class."""
+        if self.weights is None:
+            count = min(most, len(self))
+            return np.arange(count) * len(self) // count
+        count = min(most, max(len(self), tables.BLOCK_CELLS // self.schema.width))  # heavy rows recur
+        mass = np.cumsum(self.weights)
+        return np.searchsorted(mass, (np.arange(count) + 0.5) * (mass[-1] / count))
+
     @property
     def mean(self) -> np.ndarray:
         """float64 (width,): the weighted mean of each encoded column."""
