@@ -133,7 +133,9 @@ def trained(backend):
     optimiser = Optimiser(Rule(90, 70, adam=True), [np.full(w, 0.3, "f4") for w in model.widths], *memory)
 
     def step(clock):
-        backend.gather(data, np.tile(np.arange(90), (3, 1)), positive[0], "draw", Noise(clock, Stream.BATCH))
+        backend.gather(
+            data, np.tile(np.arange(90, dtype="i4"), (3, 1)), positive[0], "draw", Noise(clock, Stream.BATCH)
+        )
         backend.relax(machine, positive, 4)
         backend.gibbs(machine, negative, 3, Noise(clock, Stream.GIBBS))
         backend.update(machine, optimiser, positive, negative, np.full((3, 2), 0.01, "f4"), clock)

@@ -58,7 +58,7 @@ def seed_and_draw(key, state, numbers):
 
 def test_the_generator_is_xoshiro_seeded_by_philox():
     state, numbers = np.empty((4, 16), np.uint32), np.empty((50, 16), "f4")
-    seed_and_draw((0, 0, 0, 0, 0), state, numbers)
+    seed_and_draw(maths.key_of(Noise(Clock(0), Stream(0))), state, numbers)
     assert state[:, 0].tolist() == [0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8]  # Random123's test vector
 
     def rotated(x, by):

@@ -149,6 +149,7 @@ class Backend(ABC):
     def repeat(self, body: Callable[[Clock], None], seed: int, steps: range) -> None:
         """Run ``body`` once per step. It may be recorded once and replayed, so it must make the same
         calls each time, of the operations below except ``anneal``, and neither allocate nor download.
+        An ``update`` comes last.
         """
 
     @abstractmethod

@@ -23,6 +23,7 @@ from gpuboltz.backends.protocol import (
     Matrix,
     Noise,
     Optimiser,
+    Rule,
     States,
 )
 from gpuboltz.backends.random_bits import RandomBits, Sampler
@@ -55,6 +56,9 @@ class NumpyBackend(Backend):
 
     def values(self, matrix: Matrix) -> np.ndarray:
         return matrix.copy()
+
+    def zeros(self, rows: int, width: int) -> Matrix:
+        return np.zeros((rows, width), np.float32)
 
     def load(self, model: Model) -> Machine:
         # Here ``machine.model`` shares the parameters' memory, so it is always current.
@@ -172,27 +176,29 @@ class NumpyBackend(Backend):
         depth = len(model.weights)
         rate, momentum = schedule[clock.tick]
 
-        shapes = [p.shape for p in machine.parameters] + [(width,) for width in model.widths]
-        bounds = [0, *accumulate(map(math.prod, shapes))]
-        flat = self._scratch(bounds[-1])
-        parts = [flat[bounds[n] : bounds[n + 1]].reshape(shape) for n, shape in enumerate(shapes)]
-        gradients, means = parts[: -depth - 1], parts[-depth - 1 :]
-        self._statistics(machine, optimiser, positive, negative, gradients, means)
+        flat, gradients, means = statistics_of(machine, lambda size: np.empty(size, np.float32))
+        _statistics(optimiser, positive, negative, gradients, means)
+        if isinstance(model.units, Gaussian):
+            precision_gradient(rule, positive[0], negative[0], gradients[-1])
         if reduce:
             reduce(flat)
 
         for gradient, mean in zip(gradients[depth + 1 :], means[1:], strict=False):
             gradient += rule.sparsity_cost * (rule.sparsity_target - mean)
-        steps = [_step(optimiser, n, gradients[n], rate, momentum) for n in range(depth, len(gradients))]
         biases = model.biases
-        for i in range(depth):
-            below, above = self._step_weights(machine, optimiser, i, gradients[i], rate, momentum)
-            biases[i] -= below
-            biases[i + 1] -= above
-        for i, bias in enumerate(biases if rule.learn_biases else []):
-            bias += steps[i]
+        for i, (weights, gradient) in enumerate(zip(model.weights, gradients, strict=False)):
+            if rule.l2:
+                gradient -= rule.l2 * weights
+            if rule.l1:
+                gradient -= rule.l1 * np.sign(weights)
+            step = _step(optimiser, i, gradient, rate, momentum)
+            weights += step
+            biases[i] -= step @ offsets[i + 1]
+            biases[i + 1] -= offsets[i] @ step
+        for n, bias in enumerate(biases, depth):
+            bias += rule.learn_biases * _step(optimiser, n, gradients[n], rate, momentum)
         if isinstance(model.units, Gaussian):
-            np.clip(model.units.precision * np.exp(steps[-1]), *PRECISION_RANGE, out=model.units.precision)
+            step_precision(model.units, optimiser, gradients[-1], schedule, clock)
         for offset, mean in zip(offsets[1:], means[1:], strict=True):
             offset += rule.offset_rate * (mean - offset)
 
@@ -214,9 +220,6 @@ class NumpyBackend(Backend):
     def _sampler(self, noise: Noise, rows: int) -> Sampler:
         return RandomBits(noise, rows).sample
 
-    def _scratch(self, size: int) -> np.ndarray:
-        return np.empty(size, np.float32)
-
     def _fields(self, machine: Machine, states: States, parity: int) -> dict[int, np.ndarray]:
         """The field at beta = 1 on each layer of this parity."""
         model, fields = machine.model, {}
@@ -228,47 +231,48 @@ class NumpyBackend(Backend):
             fields[i] += model.layers[i].bias
         return fields
 
-    def _step_weights(
-        self,
-        machine: Machine,
-        optimiser: Optimiser,
-        i: int,
-        gradient: np.ndarray,
-        rate: float,
-        momentum: float,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Move weight matrix i by its step dW, and return dW o_i+1 and o_i dW."""
-        weights, rule = machine.model.weights[i], optimiser.rule
-        if rule.l2:
-            gradient -= rule.l2 * weights
-        if rule.l1:
-            gradient -= rule.l1 * np.sign(weights)
-        step = _step(optimiser, i, gradient, rate, momentum)
-        weights += step
-        return step @ optimiser.offsets[i + 1], optimiser.offsets[i] @ step
 
-    def _statistics(
-        self,
-        machine: Machine,
-        optimiser: Optimiser,
-        positive: States,
-        negative: States,
-        gradients: list[np.ndarray],
-        means: list[np.ndarray],
-    ) -> None:
-        """Fill in this rank's share of the unpenalised gradients and of the positive means."""
-        rule, depth = optimiser.rule, len(positive) - 1
-        shares = np.array([1 / rule.batch_size, -1 / rule.chains], np.float32)
-        share = np.repeat(shares, [len(positive[0]), len(negative[0])])
-        both = [np.concatenate(phases) for phases in zip(positive, negative, strict=True)]
-        centred = [x - offset for x, offset in zip(both, optimiser.offsets, strict=True)]
-        for i in range(depth):
-            np.matmul(centred[i].T, share[:, None] * centred[i + 1], out=gradients[i])
-        for i, x in enumerate(both):
-            gradients[depth + i][:] = share @ x
-            means[i][:] = positive[i].sum(axis=0) / rule.batch_size
-        if isinstance(machine.model.units, Gaussian):
-            gradients[-1][:] = -0.5 * share @ both[0] ** 2
+def statistics_of(
+    machine: Machine, allocate: Callable[[int], np.ndarray]
+) -> tuple[np.ndarray, list[np.ndarray], list[np.ndarray]]:
+    """One flat array for the ranks to sum, and views of it: each parameter's gradient and layer's mean."""
+    shapes = [p.shape for p in machine.parameters] + [(width,) for width in machine.model.widths]
+    bounds = [0, *accumulate(map(math.prod, shapes))]
+    flat = allocate(bounds[-1])
+    parts = [flat[bounds[n] : bounds[n + 1]].reshape(shape) for n, shape in enumerate(shapes)]
+    return flat, parts[: len(machine.parameters)], parts[len(machine.parameters) :]
+
+
+def _statistics(
+    optimiser: Optimiser,
+    positive: States,
+    negative: States,
+    gradients: list[np.ndarray],
+    means: list[np.ndarray],
+) -> None:
+    """Fill in this rank's share of the unpenalised gradients and of the positive means."""
+    rule, depth = optimiser.rule, len(positive) - 1
+    shares = np.array([1 / rule.batch_size, -1 / rule.chains], np.float32)
+    share = np.repeat(shares, [len(positive[0]), len(negative[0])])
+    both = [np.concatenate(phases) for phases in zip(positive, negative, strict=True)]
+    centred = [x - offset for x, offset in zip(both, optimiser.offsets, strict=True)]
+    for i in range(depth):
+        np.matmul(centred[i].T, share[:, None] * centred[i + 1], out=gradients[i])
+    for i, x in enumerate(both):
+        gradients[depth + i][:] = share @ x
+        means[i][:] = positive[i].sum(axis=0) / rule.batch_size
+
+
+def precision_gradient(rule: Rule, positive: np.ndarray, negative: np.ndarray, out: np.ndarray) -> None:
+    squares = [np.einsum("ij,ij->j", x, x) for x in (positive, negative)]  # not BLAS, which Numba shuns
+    out[:] = 0.5 * (squares[1] / rule.chains - squares[0] / rule.batch_size)
+
+
+def step_precision(
+    units: Gaussian, optimiser: Optimiser, gradient: np.ndarray, schedule: Array, clock: Clock
+) -> None:
+    step = _step(optimiser, -1, gradient, *schedule[clock.tick])
+    np.clip(units.precision * np.exp(step), *PRECISION_RANGE, out=units.precision)
 
 
 def _tempered(machine: Machine, i: int, field: np.ndarray, beta: Array | None) -> tuple[Units, np.ndarray]:

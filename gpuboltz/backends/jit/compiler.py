@@ -22,11 +22,12 @@ Floats1: TypeAlias = Annotated[Any, types.float32[::1]]
 Floats2: TypeAlias = Annotated[Any, types.float32[:, ::1]]
 Floats3: TypeAlias = Annotated[Any, types.float32[:, :, ::1]]
 Doubles1: TypeAlias = Annotated[Any, types.float64[::1]]
-Bytes2: TypeAlias = Annotated[Any, types.uint8[:, ::1]]
 Ints2: TypeAlias = Annotated[Any, types.int32[:, ::1]]
 Ints3: TypeAlias = Annotated[Any, types.int32[:, :, ::1]]
 Longs1: TypeAlias = Annotated[Any, types.int64[::1]]
 Longs2: TypeAlias = Annotated[Any, types.int64[:, ::1]]
+GivenBytes2: TypeAlias = Annotated[Any, types.Array(types.uint8, 2, "C", readonly=True)]
+GivenFloats2: TypeAlias = Annotated[Any, types.Array(types.float32, 2, "C", readonly=True)]
 Vec: TypeAlias = Any  # a ``vectors.Vector``, which exists only in compiled code
 
 # Compiled code allocates nothing and raises nothing, so it needs no reference counts or checks.

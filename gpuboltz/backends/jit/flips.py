@@ -14,7 +14,6 @@ from numba import float32, float64, int32, types, uint32
 
 from gpuboltz.backends.jit.compiler import (
     Doubles1,
-    Float,
     Floats1,
     Floats2,
     Int,
@@ -25,11 +24,12 @@ from gpuboltz.backends.jit.compiler import (
     Vec,
     inline,
 )
+from gpuboltz.backends.jit.machine import BASE, BIAS
 from gpuboltz.backends.jit.maths import FACTORS, LOG2_E, Generator, Key, exp2, generator, is_on, uniform
 from gpuboltz.backends.jit.memory import load, load_clipped, matrix_at, store, store_clipped
-from gpuboltz.backends.jit.rounding import START, WIDTH, padded
+from gpuboltz.backends.jit.rounding import FOUR_FIT, SCALE, START, WIDTH, padded
 from gpuboltz.backends.jit.sums import Block, add_means, clear, neighbours, refresh
-from gpuboltz.backends.jit.team import Kernel
+from gpuboltz.backends.jit.tape import Kernel
 from gpuboltz.backends.jit.vectors import (
     LANES,
     bits,
@@ -45,7 +45,6 @@ from gpuboltz.backends.jit.vectors import (
     where,
 )
 
-BIAS, BASE = range(2)  # the rows of ``biases``
 ALL_LANES = (1 << LANES) - 1
 ONES_OF_BYTE = np.argsort(~np.arange(256)[:, None] >> np.arange(8) & 1, kind="stable").astype(np.int32)
 
@@ -171,7 +170,7 @@ def run_chains(
     layout: Longs2,
     tables: Ints3,
     biases: Floats2,
-    step: Float,
+    grid: Floats1,
     sweeps: Int,
     key: Key,
     betas: Floats1,
@@ -180,7 +179,7 @@ def run_chains(
     tasks: Int,
     scratch: Scratch,
 ) -> None:
-    annealing, layers = len(log_weights) > 0, len(layout)
+    annealing, layers, step = len(log_weights) > 0, len(layout), float32(1) / grid[SCALE]
     size, table = len(scratch[0]) // tasks, tables[task * len(tables) // tasks]
     mine = slice(task * size, task * size + size)
     sums, flips, ends, state, free, random = scratch
@@ -200,7 +199,7 @@ def run_chains(
                 odd = turn < layers // 2
                 i = 2 * turn + 1 if odd else 2 * (turn - layers // 2)
                 start, width = layout[i, START], layout[i, WIDTH]
-                refresh(block, chains, table, layout, i, means)
+                refresh(block, chains, table, layout, i, means, grid[FOUR_FIT] > 0)
                 if means and odd and sweep < 2:
                     for source in neighbours(layout, i):
                         values = matrix_at(addresses[source], rows, layout[source, WIDTH])

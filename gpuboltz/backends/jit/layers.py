@@ -6,10 +6,23 @@ import math
 
 from numba import float32, float64
 
-from gpuboltz.backends.jit.compiler import Bytes2, Doubles1, Flag, Float, Floats1, Floats2, Int, Vec, inline
+from gpuboltz.backends.jit.compiler import (
+    Doubles1,
+    Flag,
+    Float,
+    Floats1,
+    Floats2,
+    GivenBytes2,
+    GivenFloats2,
+    Int,
+    Ints2,
+    Vec,
+    inline,
+)
+from gpuboltz.backends.jit.dial import TICK
 from gpuboltz.backends.jit.maths import FACTORS, LOG2_E, Key, exp2, generator, sigmoid, uniform
-from gpuboltz.backends.jit.memory import load_clipped, store_clipped
-from gpuboltz.backends.jit.team import Kernel
+from gpuboltz.backends.jit.memory import load_clipped, prefetch, store_clipped
+from gpuboltz.backends.jit.tape import Kernel
 from gpuboltz.backends.jit.vectors import (
     LANES,
     bits,
@@ -26,21 +39,43 @@ from gpuboltz.backends.jit.workspace import rows_of
 
 
 @Kernel
-def binarise(task: Int, size: Int, grey: Bytes2, out: Floats2, draw: Flag, threshold: Flag, key: Key) -> None:
-    """The probabilities are ``grey`` / 255, or in ``out`` already if that is empty."""
+def gather(
+    task: Int,
+    size: Int,
+    grey: GivenBytes2,
+    real: GivenFloats2,
+    order: Ints2,
+    out: Floats2,
+    draw: Flag,
+    threshold: Flag,
+    key: Key,
+) -> None:
+    """The data is ``grey`` / 255, or ``real`` if that is empty."""
+    picked = order[key[0][TICK]]
     for row in rows_of(task, size, len(out)):
-        random = generator(key, row, 0, 0)
+        random, following = generator(key, row, 0, 0), picked[min(row + 1, len(out) - 1)]
         for unit in range(0, out.shape[1], LANES):
             if len(grey):
-                p = convert(load_clipped(grey, (row, unit), LANES), float32) / 255
+                prefetch(grey, (following, unit))
+                p = convert(load_clipped(grey, (picked[row], unit), LANES), float32) / 255
             else:
-                p = load_clipped(out, (row, unit), LANES)
+                prefetch(real, (following, unit))
+                p = load_clipped(real, (picked[row], unit), LANES)
             if draw:
                 u, random = uniform(random)
                 p = where(u < p, 1, 0)
             elif threshold:
                 p = where(p > 0.5, 1, 0)
             store_clipped(out, (row, unit), p)
+
+
+@Kernel
+def copy(task: Int, size: Int, source: Floats2, every: Int, out: Floats2) -> None:
+    """A narrower ``source`` is padded with zeros."""
+    for row in rows_of(task, size, len(out)):
+        picked = row * every % len(source)
+        for unit in range(0, out.shape[1], LANES):
+            store_clipped(out, (row, unit), load_clipped(source, (picked, unit), LANES))
 
 
 @Kernel
@@ -57,7 +92,7 @@ def settle(
     moved: Floats1,
 ) -> None:
     """``out`` = the means of Bernoulli units. Unless ``seen`` is empty, it follows the means that have
-    moved by more than ``settled``, ``news`` is how far it went, and ``moved[task]`` whether it did."""
+    moved by more than ``settled``, ``news`` is how far it went, and ``moved[0]`` is set if it did."""
     changes = 0
     for row in rows_of(task, size, len(out)):
         for unit in range(0, len(bias), LANES):
@@ -71,7 +106,7 @@ def settle(
                 store_clipped(news, at, new - old)
                 changes |= bits(new != old) & bits(lane_numbers() < len(bias) - unit)
     if changes:
-        moved[task] = 1
+        moved[0] = 1
 
 
 @inline
@@ -84,6 +119,7 @@ def subtract_log_weight(
     task: Int,
     size: Int,
     x: Floats2,
+    afresh: Flag,
     summed: Flag,
     bias: Floats1,
     base: Floats1,
@@ -94,6 +130,8 @@ def subtract_log_weight(
     width = len(bias)
     for row in rows_of(task, size, len(out)):
         beta = betas[row] if len(betas) else float32(1)
+        if afresh:
+            out[row] = 0
         for first in range(0, width, FACTORS):
             linear, factors = full(0, float64, LANES), full(1, float32, LANES)
             for unit in range(first, min(first + FACTORS, width), LANES):

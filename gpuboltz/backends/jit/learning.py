@@ -2,19 +2,92 @@
 
 from __future__ import annotations
 
-from numba import float32, int32
+from typing import Annotated, Any, TypeAlias
 
-from gpuboltz.backends.jit.compiler import Float, Floats1, Floats2, Int
+import numpy as np
+from numba import float32, int32, types
+
+from gpuboltz.backends.jit.compiler import Flag, Float, Floats1, Floats2, Int, Longs1, Vec, inline
+from gpuboltz.backends.jit.dial import TICK
+from gpuboltz.backends.jit.machine import STEP_ROWS, JitMachine
 from gpuboltz.backends.jit.memory import claim, load, load_clipped, store, store_clipped
-from gpuboltz.backends.jit.team import Kernel
+from gpuboltz.backends.jit.product import product
+from gpuboltz.backends.jit.tape import Kernel
 from gpuboltz.backends.jit.vectors import LANES, PANEL, fabs, fma, full, lane_sum, sqrt, view, where
-from gpuboltz.backends.protocol import ADAM_EPSILON, ADAM_POWER_DECAY
+from gpuboltz.backends.jit.workspace import (
+    NO_MATRIX,
+    NO_VECTOR,
+    Workspace,
+    ceil_div,
+    checked,
+    rows_of,
+    threads_for,
+)
+from gpuboltz.backends.protocol import ADAM_EPSILON, ADAM_POWER_DECAY, Optimiser, States
 
-STEP_ROWS = 56  # per task: a constant, so that column sums are added in one order on any number of threads
+# A parameter's velocity and power, each empty if the optimiser keeps none.
+Memory: TypeAlias = Annotated[tuple[Any, Any], types.UniTuple(types.float32[:, ::1], 2)]
+
+
+def statistics(
+    space: Workspace,
+    optimiser: Optimiser,
+    positive: States,
+    negative: States,
+    gradients: list[np.ndarray],
+    means: list[np.ndarray],
+) -> None:
+    """Fill in the gradients of the weights and biases, and the positive means."""
+    depth, counts = len(positive) - 1, (len(positive[0]), len(negative[0]))
+    shares = 1 / optimiser.rule.batch_size, -1 / optimiser.rule.chains
+    below = NO_MATRIX
+    for i, width in enumerate(map(len, means)):
+        phases = checked(positive[i], counts[0], width), checked(negative[i], counts[1], width)
+        left = space.array(f"left {i % 2}", (sum(counts) + 1, width)) if i < depth else NO_MATRIX
+        right = space.array("right", (sum(counts) + 1, width)) if i else NO_MATRIX
+        offset, results = checked(optimiser.offsets[i], width), (left, right, gradients[depth + i], means[i])
+        threads = threads_for(space.threads, sum(counts) * width)
+        _stack_phases(threads, ceil_div(width, PANEL), *phases, *shares, offset, *results)
+        if i:
+            product(space, below.T, right, gradients[i - 1])
+        below = left
+
+
+def step(
+    space: Workspace,
+    machine: JitMachine,
+    optimiser: Optimiser,
+    gradients: list[np.ndarray],
+    means: list[np.ndarray],
+    schedule: np.ndarray,
+    dial: np.ndarray,
+) -> None:
+    """Move the weights, biases and offsets."""
+    model, rule, offsets = machine.model, optimiser.rule, optimiser.offsets
+
+    def parameter(n: int) -> tuple[Any, ...]:
+        values = machine.parameters[n]
+        memory = tuple(
+            np.atleast_2d(checked(kept[n], *values.shape)) if kept else NO_MATRIX
+            for kept in (optimiser.velocity, optimiser.power)
+        )
+        return values, gradients[n], memory, schedule, dial
+
+    row_sums, column_sums = [], [NO_MATRIX]
+    for i, (weights, peaks) in enumerate(zip(model.weights, machine.peaks_by_matrix, strict=True)):
+        (rows, columns), tasks = weights.shape, len(peaks)
+        row_sums.append(space.array(f"row sums {i}", (rows,)))
+        column_sums.append(space.array(f"column sums {i}", (tasks, ceil_div(columns, LANES) * LANES)))
+        threads, results = threads_for(space.threads, weights.size), (row_sums[-1], column_sums[-1], peaks)
+        _step_weights(threads, tasks, *parameter(i), rule.l1, rule.l2, *offsets[i : i + 2], *results)
+    for i, sums in enumerate(zip([*row_sums, NO_VECTOR], column_sums, strict=True)):
+        sparsity = means[i], rule.sparsity_target, rule.sparsity_cost if i else 0
+        centring = offsets[i], rule.offset_rate if i else 0
+        _step_layer(1, 1, *parameter(len(row_sums) + i), rule.learn_biases, *sparsity, *centring, *sums)
 
 
 @Kernel
-def stack_phases(
+def _stack_phases(
     task: Int,
     positive: Floats2,
     negative: Floats2,
@@ -56,15 +129,30 @@ def stack_phases(
         store_clipped(right, (rows, column), centre * shares - total)
 
 
+@inline
+def _step(g: Vec, memory: Memory, at: tuple[int, int], rate: float, momentum: float) -> Vec:
+    """The optimiser's step for the gradient ``g`` at one place of a parameter."""
+    velocity, power = memory
+    if not len(velocity):
+        return g * rate
+    v = fma(load_clipped(velocity, at, LANES), momentum, g * (1 - momentum) if len(power) else g)
+    store_clipped(velocity, at, v)
+    if len(power):
+        p = load_clipped(power, at, LANES)
+        p = fma(g * g - p, 1 - ADAM_POWER_DECAY, p)
+        store_clipped(power, at, p)
+        v /= sqrt(p) + ADAM_EPSILON
+    return v * rate
+
+
 @Kernel
-def step_weights(
+def _step_weights(
     task: Int,
     weights: Floats2,
     gradient: Floats2,
-    velocity: Floats2,
-    power: Floats2,
-    rate: Float,
-    momentum: Float,
+    memory: Memory,
+    schedule: Floats2,
+    dial: Longs1,
     l1: Float,
     l2: Float,
     row_offset: Floats1,
@@ -75,8 +163,9 @@ def step_weights(
 ) -> None:
     """Move STEP_ROWS rows by their step dW. Fill in their ``row_sums`` of dW times the column offsets, and
     in row ``task``, ``column_sums`` of dW times the row offsets and each lane's largest |W| or NaN."""
-    first, peak, adam = task * STEP_ROWS, full(0, int32, LANES), len(power) > 0
-    for row in range(first, min(first + STEP_ROWS, len(weights))):
+    rate, momentum = schedule[dial[TICK], 0], schedule[dial[TICK], 1]
+    first, peak = task * STEP_ROWS, full(0, int32, LANES)
+    for row in rows_of(task, STEP_ROWS, len(weights)):
         along, offset = full(0, float32, LANES), row_offset[row]
         for column in range(0, weights.shape[1], LANES):
             at = row, column
@@ -85,16 +174,7 @@ def step_weights(
             g = fma(w, -l2, load_clipped(gradient, at, LANES))
             if l1:
                 g -= where(w > 0, l1, where(w < 0, -l1, 0))
-            if len(velocity):
-                v = fma(load_clipped(velocity, at, LANES), momentum, g * (1 - momentum) if adam else g)
-                store_clipped(velocity, at, v)
-                if adam:
-                    p = load_clipped(power, at, LANES)
-                    p = fma(g * g - p, 1 - ADAM_POWER_DECAY, p)
-                    store_clipped(power, at, p)
-                    v /= sqrt(p) + ADAM_EPSILON
-                g = v
-            step = g * rate
+            step = _step(g, memory, at, rate, momentum)
             store_clipped(weights, at, w + step)
             along = fma(step, load_clipped(column_offset, column, LANES), along)
             down = load(column_sums, (task, column), LANES) if row > first else full(0, float32, LANES)
@@ -103,3 +183,33 @@ def step_weights(
             peak = where(size > peak, size, peak)
         row_sums[row] = lane_sum(along)
     store(peaks, (task, 0), view(peak, float32))
+
+
+@Kernel
+def _step_layer(
+    task: Int,
+    bias: Floats1,
+    gradient: Floats1,
+    memory: Memory,
+    schedule: Floats2,
+    dial: Longs1,
+    learn: Flag,
+    mean: Floats1,
+    sparsity_target: Float,
+    sparsity_cost: Float,
+    offset: Floats1,
+    offset_rate: Float,
+    row_sums: Floats1,
+    column_sums: Floats2,
+) -> None:
+    """Move a layer's bias, by its own step and the sums of its weights' steps, and then its offset."""
+    rate, momentum = schedule[dial[TICK], 0], schedule[dial[TICK], 1]
+    for unit in range(0, len(bias), LANES):
+        m, o = load_clipped(mean, unit, LANES), load_clipped(offset, unit, LANES)
+        g = fma(sparsity_target - m, sparsity_cost, load_clipped(gradient, unit, LANES))
+        step, shift = _step(g, memory, (0, unit), rate, momentum), load_clipped(row_sums, unit, LANES)
+        for part in range(len(column_sums)):
+            shift += load(column_sums, (part, unit), LANES)
+        moved = load_clipped(bias, unit, LANES) - shift
+        store_clipped(bias, unit, moved + step if learn else moved)
+        store_clipped(offset, unit, fma(m - o, offset_rate, o))

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import Annotated, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 from numba import float32, int32, types, uint32, uint64
 
 from gpuboltz.backends.jit.compiler import Vec, inline
+from gpuboltz.backends.jit.dial import SEED_HIGH, SEED_LOW, STEP, dial_of
 from gpuboltz.backends.jit.vectors import LANES, convert, fma, full, lane_numbers, sqrt, view, where
 from gpuboltz.backends.protocol import Noise
 
@@ -17,7 +18,7 @@ ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in a float32's low
 SQRT_HALF_BITS = 0x3F3504F3
 FACTORS = 512  # numbers of up to 2 whose product a float64 holds
 
-Key: TypeAlias = Annotated[tuple[int, ...], types.UniTuple(types.int64, 5)]
+Key: TypeAlias = Annotated[tuple[Any, int, int], types.Tuple((types.int64[::1], types.int64, types.int64))]
 Generator: TypeAlias = tuple[Vec, Vec, Vec, Vec]
 
 
@@ -65,8 +66,7 @@ def normal(u: Vec, v: Vec) -> Vec:
 
 
 def key_of(noise: Noise) -> Key:
-    seed_high, seed_low = divmod(int(noise.clock.seed), 2**32)
-    return seed_low, seed_high, int(noise.stream), int(noise.clock.step), int(noise.first_chain)
+    return dial_of(noise.clock), int(noise.stream), int(noise.first_chain)
 
 
 @inline
@@ -75,7 +75,8 @@ def generator(key: Key, row: int, later: int, draw: int) -> Generator:
 
     It is Philox4x32-10 of (draw and lane, chain, step, stream) under the seed, so no two states are related.
     """
-    low, high, stream, step, first_chain = key
+    dial, stream, first_chain = key
+    low, high, step = dial[SEED_LOW], dial[SEED_HIGH], dial[STEP]
     a = convert(lane_numbers(), uint64) + LANES * draw
     b, c = full(first_chain + row, uint64, LANES), full(step + later, uint64, LANES)
     d = full(stream, uint64, LANES)

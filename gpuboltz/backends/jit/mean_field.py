@@ -6,7 +6,8 @@ import numpy as np
 
 from gpuboltz.backends.jit import layers
 from gpuboltz.backends.jit.product import product
-from gpuboltz.backends.jit.workspace import Workspace, by_rows, checked, threads_for
+from gpuboltz.backends.jit.tape import ALWAYS
+from gpuboltz.backends.jit.workspace import NO_COLUMNS, Workspace, by_rows, checked
 from gpuboltz.backends.protocol import Machine, States
 
 # A mean this close to the value that its neighbours last saw does not disturb them. A pass gains at least
@@ -21,34 +22,33 @@ def relax(space: Workspace, machine: Machine, states: States, passes: int) -> No
     inputs, seen = (
         {i: space.array(f"{name} {i}", (rows, model.widths[i])) for i in hidden} for name in ("input", "seen")
     )
-    for i in hidden:
-        seen[i].fill(0)
-    disturbed = set(hidden)  # the layers whose means would change
+    moved = space.array("moved", (2 * passes + 1, top + 2))  # in each turn, whether each layer did
+    for zeros in (moved, *seen.values()):
+        layers.copy(*by_rows(space, zeros), NO_COLUMNS, 1, zeros)
 
-    def send(values: np.ndarray, source: int, target: int, add: bool) -> None:
+    def send(values: np.ndarray, source: int, target: int, add: bool, when: np.ndarray = ALWAYS) -> None:
         weights = model.weights[source] if source < target else model.weights[target].T
-        product(space, values, weights, inputs[target], add)
-        disturbed.add(target)
+        product(space, values, weights, inputs[target], add, when)
 
-    def settle(i: int, gain: float) -> np.ndarray | None:
-        """The changes that the neighbours should hear of, if there are any."""
+    def settle(i: int, gain: float, turn: int, when: np.ndarray = ALWAYS) -> tuple[np.ndarray, np.ndarray]:
+        """The changes that the neighbours should hear of, and a condition that there are any."""
         out, news = checked(states[i], *inputs[i].shape), space.array("news", inputs[i].shape)
-        tasks, size = by_rows(out, threads_for(space.threads, 4 * out.size))
-        moved, bias = np.zeros(tasks, np.float32), model.layers[i].bias
-        layers.settle(space.threads, tasks, size, inputs[i], gain, bias, out, seen[i], news, settled, moved)
-        return news if moved.any() else None
+        bias, mark = model.layers[i].bias, moved[turn, i : i + 1]
+        layers.settle(
+            *by_rows(space, out), inputs[i], gain, bias, out, seen[i], news, settled, mark, when=when
+        )
+        return news, mark
 
     for i in hidden:
         send(seen[i - 1] if i > 1 else states[0], i - 1, i, add=False)
-        if settle(i, 2 if i < top else 1) is not None and passes and i > 1:
+        settle(i, 2 if i < top else 1, 0)
+        if passes and i > 1:
             send(seen[i], i, i - 1, add=True)
-    disturbed.remove(top)
-    for left in reversed(range(passes)):
-        for i in (*hidden[1::2], *hidden[::2]):
-            if i not in disturbed:
+    for turn in range(1, 2 * passes + 1):
+        for i in hidden[turn % 2 :: 2]:
+            if turn == 1 and i == top:  # it has heard nothing since the upward pass
                 continue
-            disturbed.remove(i)
-            news = settle(i, 1)
+            news, mark = settle(i, 1, turn, moved[turn - 1, i - 1 : i + 2] if turn > 2 else ALWAYS)
             for listener in (i - 1, i + 1):
-                if news is not None and listener in hidden and (left or i % 2 == 0):
-                    send(news, i, listener, add=True)
+                if listener in hidden and turn < 2 * passes:
+                    send(news, i, listener, add=True, when=mark)

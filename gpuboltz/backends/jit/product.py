@@ -12,16 +12,21 @@ from numba import float32
 
 from gpuboltz.backends.jit.compiler import Flag, Floats2, Floats3, Int, Longs2, Vec, inline
 from gpuboltz.backends.jit.memory import load, load_clipped, on_stack, store, store_clipped, store_transposed
-from gpuboltz.backends.jit.team import Kernel
+from gpuboltz.backends.jit.tape import ALWAYS, Kernel
 from gpuboltz.backends.jit.vectors import LANES, PANEL, TWO_ROWS_FIT, bits, count_bits, fma, full, lowest_bit
-from gpuboltz.backends.jit.workspace import Workspace, ceil_div, threads_for
+from gpuboltz.backends.jit.workspace import Workspace, ceil_div, rows_of, threads_for
 
 DEPTH = 64  # the bits in a mask
 BAND = 256  # the most rows in a task, whose partial sums stay in the second-level cache
 
 
 def product(
-    space: Workspace, left: np.ndarray, right: np.ndarray, out: np.ndarray, add: bool = False
+    space: Workspace,
+    left: np.ndarray,
+    right: np.ndarray,
+    out: np.ndarray,
+    add: bool = False,
+    when: np.ndarray = ALWAYS,
 ) -> np.ndarray:
     """``out = left @ right``, or ``+=`` if ``add``. Either side may be a transposed view."""
     (rows, inner), columns = left.shape, right.shape[1]
@@ -30,33 +35,48 @@ def product(
         return out
     blocks, panels = ceil_div(inner, DEPTH), ceil_div(columns, PANEL)
     if blocks > 1 and 3 * columns * ceil_div(rows, PANEL) < rows * panels:  # too narrow to fill a panel
-        out[:] = product(space, right.T, left.T, out.T.copy(), add).T
+        turned, threads = space.array("turned", (columns, rows)), threads_for(space.threads, out.size)
+        if add:
+            _turn(threads, ceil_div(rows, LANES), out, turned, False, when=when)
+        product(space, right.T, left.T, turned, add, when)
+        _turn(threads, ceil_div(rows, LANES), out, turned, True, when=when)
         return out
     values = space.array("values", (blocks, ceil_div(rows, LANES) * LANES, DEPTH))
     masks = space.array("masks", values.shape[:2], np.int64)
     bands = ceil_div(rows, BAND)
-    if rows >= LANES * space.threads and (bands > 1 or panels % space.threads or add):
-        bands = ceil_div(bands, space.threads) * space.threads  # each thread takes its own rows
+    threads = threads_for(space.threads, (rows + 8) * inner * columns // 32)
+    if rows >= LANES * threads and (bands > 1 or panels % threads or add):
+        bands = ceil_div(bands, threads) * threads  # each thread takes its own rows
     left, transposed = _stored(left)
     size = ceil_div(rows, bands * LANES) * LANES if transposed else ceil_div(rows, bands)
     _cut(
-        threads_for(space.threads, left.size * (4 if bands > 1 else 1)),
+        threads_for(threads, left.size),
         blocks * ceil_div(rows, size),
         size,
         left,
         transposed,
         values,
         masks,
+        when=when,
     )
-    _multiply(space.threads, bands * panels, values, masks, *_stored(right), out, add, bands)
+    _multiply(threads, bands * panels, values, masks, *_stored(right), out, add, bands, when=when)
     return out
 
 
 def _stored(matrix: np.ndarray) -> tuple[np.ndarray, bool]:
     """A C-ordered array, and whether it is the matrix's transpose."""
-    if matrix.flags.f_contiguous and not matrix.flags.c_contiguous:
-        return matrix.T, True
-    return np.ascontiguousarray(matrix, np.float32), False
+    return (matrix, False) if matrix.flags.c_contiguous else (matrix.T, True)
+
+
+@Kernel
+def _turn(task: Int, tall: Floats2, wide: Floats2, back: Flag) -> None:
+    """Copy LANES rows of a matrix to its transpose, or ``back``."""
+    for column in range(len(wide)):
+        for row in rows_of(task, LANES, len(tall)):
+            if back:
+                tall[row, column] = wide[column, row]
+            else:
+                wide[column, row] = tall[row, column]
 
 
 @inline

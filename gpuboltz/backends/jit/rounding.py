@@ -10,11 +10,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
-from numba import int32
+from numba import float32, int32
 
-from gpuboltz.backends.jit.compiler import Float, Floats2, Int, Ints3, Vec, inline
+from gpuboltz.backends.jit.compiler import Floats1, Floats2, Int, Ints3, Longs1, Vec, inline
+from gpuboltz.backends.jit.dial import RECORD_AGAIN
 from gpuboltz.backends.jit.memory import load_clipped, on_stack, store, store_transposed
-from gpuboltz.backends.jit.team import Kernel
+from gpuboltz.backends.jit.tape import Kernel
 from gpuboltz.backends.jit.vectors import LANES, PANEL, convert, full, rint
 from gpuboltz.backends.jit.workspace import aligned, ceil_div
 
@@ -23,6 +24,9 @@ ZERO = 2**15
 GROUP = 64  # a panel's rows are padded to a multiple of this
 PRIVATE_BYTES = 2**23  # the most that a table for each thread may take in all
 COARSEST_STEP = 2.0**-10  # a model whose weights need a coarser grid is sampled in float32
+SMALL_WEIGHT = 1.0  # up to here, a grid of 2^-13 or finer leaves room for the sum of four weights in 16 bits
+
+SCALE, FOUR_FIT = range(2)  # the entries of ``Rounded.grid``
 
 # The columns of ``Rounded.layout``, which has a row per layer.
 WIDTH = 0
@@ -37,7 +41,7 @@ def _padded(width: int, multiple: int) -> int:
 
 class Rounded:
     def __init__(self, widths: Sequence[int], threads: int) -> None:
-        self._threads = threads
+        self.threads = threads
         self.layout = np.zeros((len(widths), 4), np.int64)
         self.units = rows = 0
         for i, width in enumerate(widths):
@@ -52,21 +56,37 @@ class Rounded:
         self.tables = aligned((copies, rows, HALF), np.int32)
         most_inputs = max(map(sum, zip((0, 0, *widths), (*widths, 0, 0), strict=True)))
         self._levels = min(ZERO - 1, (2**31 - 1) // most_inputs)  # so that no int32 sum can overflow
-        self.scale = np.float32(1)  # integers per unit of weight
+        self.grid = np.zeros(2, np.float32)
 
-    def fill(self, weights: list[np.ndarray], peak: float) -> bool:
-        """Round ``weights``, whose largest magnitude is ``peak``. False if 16 bits cannot hold them."""
-        if not peak <= COARSEST_STEP * self._levels:
-            return False
-        self.scale = np.float32(self._levels / max(peak, 1e-6))
+    @property
+    def scale(self) -> np.ndarray:
+        """One number: the integers per unit of weight, or 0 if 16 bits cannot hold the weights."""
+        return self.grid[SCALE : SCALE + 1]
+
+    def fill(self, weights: list[np.ndarray], peaks: np.ndarray, dial: np.ndarray) -> None:
+        """Round ``weights``, whose largest magnitude is the largest of ``peaks``."""
+        _choose_grid(1, 1, peaks, self._levels, self.grid, dial)
         for i, matrix in enumerate(weights):
             up, down = self.layout[i + 1, FROM_BELOW], self.layout[i, FROM_ABOVE]
             tasks = len(self.tables) * ceil_div(len(matrix), PANEL)
-            _round(self._threads, tasks, matrix, self.scale, self.tables, up, down)
-        return True
+            _round(self.threads, tasks, matrix, self.grid, self.tables, up, down, when=self.scale)
 
     def as_floats(self, weights: np.ndarray) -> np.ndarray:
         return np.rint(weights * self.scale) / self.scale
+
+
+@Kernel
+def _choose_grid(task: Int, peaks: Floats2, levels: Int, grid: Floats1, dial: Longs1) -> None:
+    peak = float32(1e-6)
+    for size in peaks.flat:
+        if size > peak or size != size:
+            peak = size
+    fits = peak <= COARSEST_STEP * levels
+    if fits != (grid[SCALE] > 0):
+        dial[RECORD_AGAIN] = 1
+    small = peak <= SMALL_WEIGHT
+    grid[SCALE] = min(levels, (ZERO - 1) // (4 if small else 1)) / peak if fits else 0
+    grid[FOUR_FIT] = small
 
 
 @inline
@@ -98,9 +118,9 @@ def _words(low: Vec, high: Vec) -> Vec:
 
 
 @Kernel
-def _round(task: Int, weights: Floats2, scale: Float, tables: Ints3, up: Int, down: Int) -> None:
+def _round(task: Int, weights: Floats2, grid: Floats1, tables: Ints3, up: Int, down: Int) -> None:
     """PANEL rows of the weights. The four that are HALF apart in row and column make two words each way."""
-    rows, columns = weights.shape
+    (rows, columns), scale = weights.shape, grid[SCALE]
     near, far = on_stack(int32, LANES, LANES), on_stack(int32, LANES, LANES)
     copy, panel = divmod(task, (rows + PANEL - 1) // PANEL)
     table, down = tables[copy], panel_row(down, panel, columns)

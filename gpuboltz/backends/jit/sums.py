@@ -23,6 +23,7 @@ from gpuboltz.backends.jit.rounding import (
 from gpuboltz.backends.jit.vectors import LANES, PANEL, bits, convert, fma, full, lowest_bit, rint
 
 SOURCES_IN_CACHE = 1024  # rows of a panel that all chains read before any moves on
+SOURCES_IN_FIRST_CACHE = 2**15 // (4 * HALF)
 SUBSETS = 16 * GROUP // 4  # of each four units in a group
 PAIR = 2 * LANES
 
@@ -50,7 +51,9 @@ def clear(block: Block, chain: int, start: int, width: int) -> None:
 
 
 @inline
-def refresh(block: Block, chains: int, table: Ints2, layout: Longs2, target: int, means: bool) -> None:
+def refresh(
+    block: Block, chains: int, table: Ints2, layout: Longs2, target: int, means: bool, four_fit: bool
+) -> None:
     """Bring a layer's sums up to date with its neighbours, by the cheaper of two ways to the same result.
 
     Only the first keeps the input from ``means``.
@@ -62,7 +65,9 @@ def refresh(block: Block, chains: int, table: Ints2, layout: Longs2, target: int
         for chain in range(chains):
             flips += block.ends[chain, (start + width - 1) // LANES] - start
     # Counting afresh costs what a quarter of the units flipping would, and its tables about 20 more chains.
-    afresh = 4 * flips > units * (chains + 20) and not means
+    # Both are halved where the tables stay packed.
+    afresh = (7 if four_fit else 4) * flips > units * (chains + 20) and not means
+    crowded = 16 * flips > units * (chains + 20)
     for chain in range(chains if afresh else 0):
         clear(block, chain, layout[target, START], layout[target, WIDTH])
     for source in neighbours(layout, target):
@@ -70,12 +75,14 @@ def refresh(block: Block, chains: int, table: Ints2, layout: Longs2, target: int
         for column in range(0, layout[target, WIDTH], PANEL):
             panel, unit = table[_top(layout, source, target, column) :], layout[target, START] + column
             words = min(layout[target, WIDTH] - column, HALF)  # of each row, those in use
-            if afresh:
+            if afresh and four_fit:
+                _add_packed_states(block, chains, panel, start, width, unit, words)
+            elif afresh:
                 _add_states(block, chains, panel, start, width, unit, words)
             elif words <= LANES:
-                _add_flips(block, chains, panel, start, width, unit, LANES)
+                _add_flips(block, chains, panel, start, width, unit, LANES, crowded)
             else:
-                _add_flips(block, chains, panel, start, width, unit, HALF)
+                _add_flips(block, chains, panel, start, width, unit, HALF, crowded)
 
 
 @inline
@@ -92,12 +99,18 @@ def _add(sums: Ints2, chain: int, unit: int, low: Vec, high: Vec) -> None:
 
 @inline
 def _add_flips(
-    block: Block, chains: int, panel: Ints2, start: int, width: int, unit: int, lanes: int
+    block: Block, chains: int, panel: Ints2, start: int, width: int, unit: int, lanes: int, crowded: bool
 ) -> None:
     """Add or subtract a row of the panel for each flip of the layer at ``start``."""
-    for first in range(start, start + width, SOURCES_IN_CACHE):
-        last_word = (min(first + SOURCES_IN_CACHE, start + width) - 1) // LANES
+    sources = SOURCES_IN_FIRST_CACHE if crowded else SOURCES_IN_CACHE
+    share = (sources + chains - 1) // chains if crowded else 0
+    for first in range(start, start + width, sources):
+        last = min(first + sources, start + width)
+        last_word = (last - 1) // LANES
         for chain in range(chains):
+            for ahead in range(last - start + chain * share, last - start + chain * share + share):
+                for line in range(0, HALF, LANES):
+                    prefetch(panel, (ahead, line))
             begin = block.ends[chain, first // LANES - 1] if first > start else start
             end = block.ends[chain, last_word]
             # Whole words are summed without unpacking. Less their high halves, that leaves the low.
@@ -139,6 +152,32 @@ def _add_states(
                     low += load(subsets, (16 * four + on, 0), LANES)
                     high += load(subsets, (16 * four + on, LANES), LANES)
                 _add(block.sums, chain, unit + column, low, high)
+
+
+@inline
+def _add_packed_states(
+    block: Block, chains: int, panel: Ints2, start: int, width: int, unit: int, words: int
+) -> None:
+    subsets = on_stack(int32, SUBSETS, LANES)
+    for first in range(0, width, GROUP):
+        word = (start + first) // LANES
+        for column in range(0, words, LANES):
+            for four in range(GROUP // 4):
+                store(subsets, (16 * four, 0), full(ZERO, int32, LANES))
+                for bit in range(4):
+                    row = first + 4 * four + bit
+                    prefetch(panel, (row + GROUP, column))
+                    line = load(panel, (row, column), LANES) - ZERO
+                    for without in range(16 * four, 16 * four + (1 << bit)):
+                        store(subsets, (without + (1 << bit), 0), load(subsets, (without, 0), LANES) + line)
+            for chain in range(chains):
+                total = high = full(0, int32, LANES)
+                for four in range(GROUP // 4):
+                    on = block.state[chain, uint32(word) + four // 4] >> four % 4 * 4 & 15
+                    line = load(subsets, (16 * four + on, 0), LANES)
+                    total += line
+                    high += line >> 16
+                _add(block.sums, chain, unit + column, total - (high << 16) - ZERO * GROUP // 4, high)
 
 
 @inline

@@ -19,10 +19,10 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import cfunc, njit, types
+from numba import njit, types
 from numba.core import cgutils
 
-from gpuboltz.backends.jit.compiler import Flag, Int, Longs2, compiled, inline, parameter_types
+from gpuboltz.backends.jit.compiler import Int, Longs2, compiled, inline, parameter_types
 from gpuboltz.backends.jit.memory import locate, nothing
 from gpuboltz.backends.jit.vectors import Code, instruction
 
@@ -33,7 +33,7 @@ BOARD_WIDTH = 16  # keeps the rows on different cache lines
 PATIENCE = 4000  # idle turns before a helper sleeps: about a millisecond
 LOOKS_BEFORE_YIELDING = 200_000  # on a busy machine a yield costs far more than a helper's last task
 
-_ENTRY = ir.FunctionType(cgutils.voidptr_t, [cgutils.intp_t, cgutils.intp_t])
+ENTRY_TYPE = ir.FunctionType(ir.VoidType(), [cgutils.intp_t, cgutils.intp_t])
 
 
 class Team:
@@ -71,48 +71,12 @@ if sys.platform != "win32":
     os.register_at_fork(after_in_child=team_of.cache_clear)
 
 
-class Kernel:
-    """Decorates ``function(task, *arguments)``, whose annotations give its types.
-
-    ``kernel(threads, tasks, *arguments)`` runs it for each task in ``range(tasks)``, in any order.
-    """
-
-    def __init__(self, function: Callable[..., None]) -> None:
-        self._function = function
-
-    @cached_property
-    def _compiled(self) -> tuple[Callable[..., None], Any, Any]:
-        kinds = parameter_types(self._function)
-        parameters = [*parameter_types(_launch), types.Tuple(kinds[1:])]
-        launch = compiled(_launch, njit, parameters, f"_{self._function.__name__}", nogil=True)
-        return launch, _leader(), compiled(self._function, cfunc, kinds)
-
-    def __call__(self, threads: int, tasks: int, *arguments: Any) -> None:
-        launch, lead, function = self._compiled
-        team = team_of(threads)
-        shared = tasks > 1 and threads > 1 and team.busy.acquire(blocking=False)
-        try:
-            if shared:
-                team.wake()
-            launch(team.board, shared, tasks, lead.address, function.address, arguments)
-        finally:
-            if shared:
-                team.busy.release()
-
-
-@cache
-def _leader() -> Any:
-    return compiled(_lead, cfunc, parameter_types(_lead))
-
-
-def _launch(board: Longs2, shared: Flag, tasks: Int, lead: Int, function: Int, arguments) -> None:  # type: ignore[no-untyped-def]
-    _call(lead, (board, shared, tasks) + _closure(function, arguments))
-
-
-def _lead(board: Longs2, shared: Flag, tasks: Int, entry: Int, arguments: Int) -> None:
+@inline
+def run_job(board: Longs2, shared: bool, tasks: int, entry: int, arguments: int) -> None:
+    """Call ``entry(task, arguments)`` for each task, with the helpers if the job is ``shared``."""
     if not shared:
         for task in range(tasks):
-            _call(entry, (task, arguments))
+            _call(entry, task, arguments)
         return
     threads = job = len(board) - 1
     for seat in range(threads):
@@ -152,7 +116,7 @@ def _work(board: Longs2, seat: int) -> None:
             task = _fetch_add(board, (owner, NEXT), 1)
             if task >= board[owner, END]:
                 break
-            _call(board[job, ENTRY], (task, board[job, ARGUMENTS]))
+            _call(board[job, ENTRY], task, board[job, ARGUMENTS])
 
 
 @instruction(lambda array, index: types.int64)
@@ -170,28 +134,6 @@ def _give_way(code: Code) -> None:
     code.call("SwitchToThread" if sys.platform == "win32" else "sched_yield", cgutils.int32_t)
 
 
-def _emit_call(builder: Any, address: Any, values: list[Any]) -> None:
-    kind = ir.FunctionType(cgutils.voidptr_t, [value.type for value in values])  # None is a pointer
-    builder.call(builder.inttoptr(address, kind.as_pointer()), values)
-
-
 @instruction(nothing)
-def _call(code: Code, address: Any, arguments: Any) -> None:
-    """Call the ``cfunc`` at an address."""
-    _emit_call(code.builder, address, cgutils.unpack_tuple(code.builder, arguments))
-
-
-@instruction(lambda function, arguments: types.UniTuple(types.int64, 2))
-def _closure(code: Code, function: Any, arguments: Any) -> Any:
-    """The addresses ``entry, saved``, where ``entry(task, saved)`` calls ``function(task, *arguments)``."""
-    record = cgutils.make_anonymous_struct(code.builder, [function, arguments])
-    saved = cgutils.alloca_once_value(code.builder, record)
-    entry = ir.Function(code.builder.module, _ENTRY, code.builder.module.get_unique_name("entry"))
-    entry.linkage = "internal"
-    builder = ir.IRBuilder(entry.append_basic_block())
-    task, address = entry.args
-    function, arguments = cgutils.unpack_tuple(builder, builder.load(builder.inttoptr(address, saved.type)))
-    _emit_call(builder, function, [task, *cgutils.unpack_tuple(builder, arguments)])
-    builder.ret(cgutils.voidptr_t(None))
-    addresses = [code.builder.ptrtoint(pointer, cgutils.intp_t) for pointer in (entry, saved)]
-    return cgutils.pack_array(code.builder, addresses)
+def _call(code: Code, entry: Any, task: Any, arguments: Any) -> None:
+    code.builder.call(code.builder.inttoptr(entry, ENTRY_TYPE.as_pointer()), [task, arguments])

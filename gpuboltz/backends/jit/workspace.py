@@ -11,11 +11,13 @@ import numpy as np
 from gpuboltz.backends.jit.compiler import inline
 from gpuboltz.backends.jit.memory import LINE
 
-NUMBERS_PER_TASK = 2**16  # a pass over fewer costs less than moving them to another core
+NUMBERS_PER_TASK = 2**16
+WORTH_SHARING = 2**14  # numbers: a pass over fewer takes less time than calling on another thread
 
 # Stand-ins for a kernel's optional arrays.
 NO_VECTOR = np.empty(0, np.float32)
 NO_MATRIX = np.empty((0, 0), np.float32)
+NO_COLUMNS = np.empty((1, 0), np.float32)
 
 
 def ceil_div(count: int, size: int) -> int:
@@ -37,13 +39,15 @@ def checked(array: np.ndarray, *shape: int) -> np.ndarray:
 
 def threads_for(threads: int, numbers: int) -> int:
     """The threads to give to one pass over so many numbers."""
-    return threads if numbers > 2 * NUMBERS_PER_TASK else 1
+    return threads if numbers > WORTH_SHARING else 1
 
 
-def by_rows(matrix: np.ndarray, tasks: int = 1) -> tuple[int, int]:
-    """A number of tasks, at least ``tasks`` if there are rows enough, and the rows in each."""
-    rows = max(1, min(ceil_div(NUMBERS_PER_TASK, matrix.shape[1]), ceil_div(len(matrix), tasks)))
-    return ceil_div(len(matrix), rows), rows
+def by_rows(space: Workspace, matrix: np.ndarray) -> tuple[int, int, int]:
+    """For a pass over a matrix: the threads, the tasks, and the rows in each task."""
+    threads = threads_for(space.threads, matrix.size)
+    tasks = threads * ceil_div(matrix.size, threads * NUMBERS_PER_TASK)
+    rows = max(1, ceil_div(len(matrix), max(tasks, 1)))
+    return threads, ceil_div(len(matrix), rows), rows
 
 
 @inline
