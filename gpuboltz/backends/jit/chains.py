@@ -13,6 +13,7 @@ from gpuboltz.backends.jit.workspace import NO_MATRIX, NO_VECTOR, Workspace, cei
 from gpuboltz.backends.protocol import Noise, States
 
 CHAINS_IN_BLOCK = 256  # at most; they share each panel of weights while it is in cache
+GAP = 2**12  # unused numbers after each task's scratch, so that no core prefetches another's
 TASKS_PER_THREAD = 4  # at most; the more there are, the less a slow thread holds up the rest
 
 
@@ -39,7 +40,10 @@ def run_chains(
     sizes = Block(
         sums=units + LANES, flips=units + LANES, ends=words, state=words, free=words, random=4 * LANES
     )
-    scratch = [space.array(name, (tasks * block, size), np.int32) for name, size in sizes._asdict().items()]
+    scratch = [
+        space.array(name, (tasks * (block + ceil_div(GAP, size)), size), np.int32)
+        for name, size in sizes._asdict().items()
+    ]
 
     flips.run_chains(
         threads,
@@ -58,5 +62,6 @@ def run_chains(
         NO_MATRIX if clamp is None else checked(clamp, rows, widths[0]),
         np.empty(0) if log_weights is None else log_weights.reshape(rows),
         tasks,
+        block,
         tuple(scratch),
     )

@@ -162,6 +162,14 @@ def _bias_gap(state: Ints2, chain: int, start: int, width: int, biases: Floats2)
     return lane_sum(total)
 
 
+@inline
+def _block_of(task: int, tasks: int, scratch: Scratch) -> Block:
+    def mine(n: int) -> Ints2:
+        return scratch[n][task * len(scratch[n]) // tasks :]
+
+    return Block(mine(0), mine(1), mine(2), mine(3), mine(4), mine(5))
+
+
 @Kernel
 def run_chains(
     task: Int,
@@ -177,13 +185,11 @@ def run_chains(
     clamp: Floats2,
     log_weights: Doubles1,
     tasks: Int,
+    size: Int,
     scratch: Scratch,
 ) -> None:
     annealing, layers, step = len(log_weights) > 0, len(layout), float32(1) / grid[SCALE]
-    size, table = len(scratch[0]) // tasks, tables[task * len(tables) // tasks]
-    mine = slice(task * size, task * size + size)
-    sums, flips, ends, state, free, random = scratch
-    block = Block(sums[mine], flips[mine], ends[mine], state[mine], free[mine], random[mine])
+    table, block = tables[task * len(tables) // tasks], _block_of(task, tasks, scratch)
     last = (task + 1) * rows // tasks
     for first in range(task * rows // tasks, last, size):
         chains, means = min(size, last - first), False

@@ -23,7 +23,6 @@ from gpuboltz.backends.jit.rounding import (
 from gpuboltz.backends.jit.vectors import LANES, PANEL, bits, convert, fma, full, lowest_bit, rint
 
 SOURCES_IN_CACHE = 1024  # rows of a panel that all chains read before any moves on
-SOURCES_IN_FIRST_CACHE = 2**15 // (4 * HALF)
 SUBSETS = 16 * GROUP // 4  # of each four units in a group
 PAIR = 2 * LANES
 
@@ -67,7 +66,6 @@ def refresh(
     # Counting afresh costs what a quarter of the units flipping would, and its tables about 20 more chains.
     # Both are halved where the tables stay packed.
     afresh = (7 if four_fit else 4) * flips > units * (chains + 20) and not means
-    crowded = 16 * flips > units * (chains + 20)
     for chain in range(chains if afresh else 0):
         clear(block, chain, layout[target, START], layout[target, WIDTH])
     for source in neighbours(layout, target):
@@ -80,9 +78,9 @@ def refresh(
             elif afresh:
                 _add_states(block, chains, panel, start, width, unit, words)
             elif words <= LANES:
-                _add_flips(block, chains, panel, start, width, unit, LANES, crowded)
+                _add_flips(block, chains, panel, start, width, unit, LANES)
             else:
-                _add_flips(block, chains, panel, start, width, unit, HALF, crowded)
+                _add_flips(block, chains, panel, start, width, unit, HALF)
 
 
 @inline
@@ -99,18 +97,12 @@ def _add(sums: Ints2, chain: int, unit: int, low: Vec, high: Vec) -> None:
 
 @inline
 def _add_flips(
-    block: Block, chains: int, panel: Ints2, start: int, width: int, unit: int, lanes: int, crowded: bool
+    block: Block, chains: int, panel: Ints2, start: int, width: int, unit: int, lanes: int
 ) -> None:
     """Add or subtract a row of the panel for each flip of the layer at ``start``."""
-    sources = SOURCES_IN_FIRST_CACHE if crowded else SOURCES_IN_CACHE
-    share = (sources + chains - 1) // chains if crowded else 0
-    for first in range(start, start + width, sources):
-        last = min(first + sources, start + width)
-        last_word = (last - 1) // LANES
+    for first in range(start, start + width, SOURCES_IN_CACHE):
+        last_word = (min(first + SOURCES_IN_CACHE, start + width) - 1) // LANES
         for chain in range(chains):
-            for ahead in range(last - start + chain * share, last - start + chain * share + share):
-                for line in range(0, HALF, LANES):
-                    prefetch(panel, (ahead, line))
             begin = block.ends[chain, first // LANES - 1] if first > start else start
             end = block.ends[chain, last_word]
             # Whole words are summed without unpacking. Less their high halves, that leaves the low.
