@@ -69,19 +69,22 @@ def test_each_draw_sees_the_true_field(widths, rows, sweeps):
 
 
 @pytest.mark.parametrize("rows", [3, 150], ids=["by-flips", "afresh"])
-def test_the_sums_are_exact_to_the_last_step(rows):
-    rng, step = np.random.default_rng(0), 2.0**-11
-    weights = step * rng.integers(-2, 3, (300, 270))
-    weights[0, :2] = 32767 * step, -32767 * step  # puts every weight on the sampler's grid
+@pytest.mark.parametrize(("levels", "step"), [(32767, 2.0**-11), (8191, 2.0**-13)], ids=["large", "small"])
+def test_the_sums_are_exact_to_the_last_step(rows, levels, step):
+    weights = step * np.random.default_rng(0).integers(-2, 3, (300, 270))
+    # These put every weight on the sampler's grid, and make the largest sums of four that it must hold.
+    weights[:4, :4], weights[4:8, 4:8] = levels * step, -levels * step
     model = Model.from_arrays([weights], [np.full(width, step / 2) for width in weights.shape])
     before, after = (sampled(model, states_of(model, rows), k, beta=np.full(rows, 1e6, "f4")) for k in (2, 3))
     np.testing.assert_array_equal(after[1], field_on(model, before, 1) > 0)
     np.testing.assert_array_equal(after[0], field_on(model, after, 0) > 0)
 
 
-def test_a_chain_is_the_same_alone_or_in_a_crowd():
+@pytest.mark.parametrize("peak", [0.1, 2])
+def test_a_chain_is_the_same_alone_or_in_a_crowd(peak):
     """One chain goes by its flips, and a block of noisy ones is counted afresh."""
     model = model_of((200, 150, 70), 0.02)
+    model.weights[0][0, 0] = peak
     chains = states_of(model, 300)
     for alone, crowd in zip(
         sampled(model, [x[:1] for x in chains], 9), sampled(model, chains, 9), strict=True
@@ -226,7 +229,7 @@ def test_the_cache_is_optional_shared_and_never_stale(tmp_path):
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 processors")
 @pytest.mark.parametrize(("name", "features"), [("haswell", "+avx2,+fma,+bmi,+popcnt"), ("x86-64", "")])
 def test_narrower_vector_units(name, features):
-    tests = [__file__, Path(__file__).with_name("test_jit_kernels.py")]
+    tests = sorted(Path(__file__).parent.glob("test_jit*.py"))
     command = [sys.executable, "-m", "pytest", "-q", *tests, "-k", "not cache"]
     settings = {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features}
     subprocess.run(command, env=os.environ | settings, check=True)

@@ -7,13 +7,13 @@ from hypothesis import strategies as st
 from numba import njit
 from scipy import special, stats
 
-from gpuboltz.backends.jit import draws, maths, open_numba
+from gpuboltz.backends.jit import maths, open_numba
 from gpuboltz.backends.jit.memory import store
 from gpuboltz.backends.jit.product import product
 from gpuboltz.backends.jit.workspace import Workspace
 from gpuboltz.backends.protocol import ODD, Clock, Noise, Stream
-from gpuboltz.model import Model
-from gpuboltz.units import Categorical, Gaussian
+from gpuboltz.model import Layer, Model
+from gpuboltz.units import Bernoulli, Categorical, Gaussian
 from tests.truth import SIGMAS
 
 SIZES = st.sampled_from([1, 2, 15, 17, 63, 64, 65, 129, 300])
@@ -108,15 +108,17 @@ def test_units_and_chains_are_uncorrelated():
         assert abs(scores.var() - 1) < SIGMAS * np.sqrt(2 / scores.size)
 
 
-def sample(units, field):
-    return draws.sampler(Workspace(2), Noise(Clock(3), Stream.GIBBS))(units, field)
+def sample(units, field, rows):
+    backend = open_numba(2)
+    machine = backend.load(Model([Layer(units, field), Layer(Bernoulli(), [0])], [np.zeros((len(field), 1))]))
+    chains = backend.states(machine, rows)
+    backend.gibbs(machine, chains, 1, Noise(Clock(3), Stream.GIBBS))
+    return chains[0]
 
 
 def test_gaussian_draws_are_normal_into_the_tails():
     precision = np.linspace(0.1, 9, 37, dtype="f4")
-    z = (
-        (sample(Gaussian(precision), np.full((30000, 37), 2, "f4")) - 2 / precision) * np.sqrt(precision)
-    ).ravel()
+    z = ((sample(Gaussian(precision), np.full(37, 2), 30000) - 2 / precision) * np.sqrt(precision)).ravel()
     edges = np.r_[-np.inf, np.linspace(-4, 4, 41), np.inf]
     assert stats.chisquare(np.histogram(z, edges)[0], len(z) * np.diff(stats.norm.cdf(edges))).pvalue > 1e-4
 
@@ -125,7 +127,7 @@ def test_sites_of_any_size_follow_their_softmax():
     sizes, rows = (1, 21, 2, 40, *[3] * 17), 20001
     field = np.random.default_rng(0).normal(size=sum(sizes)) + np.repeat(100 * np.arange(len(sizes)), sizes)
     units = Categorical(sizes)
-    drawn = sample(units, np.tile(field, (rows, 1)))
+    drawn = sample(units, field, rows)
     p = np.concatenate([special.softmax(site) for site in np.split(field, units.starts[1:])])
     assert (np.add.reduceat(drawn, units.starts, axis=1) == 1).all()
     assert (abs(drawn.mean(axis=0) - p) <= SIGMAS * np.sqrt(p * (1 - p) / rows)).all()

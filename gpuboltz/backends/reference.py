@@ -71,9 +71,7 @@ class NumpyBackend(Backend):
                 body(Clock(seed, step, tick))
 
     def gather(self, data: Array, order: Array, out: Matrix, how: Binarisation, noise: Noise) -> None:
-        out[:] = data[order[noise.clock.tick]]
-        if data.dtype == np.uint8:
-            out /= 255
+        np.divide(data[order[noise.clock.tick]], np.float32(255 if data.dtype == np.uint8 else 1), out=out)
         if how == "draw":
             out[:] = uniform(RandomBits(noise, len(out)).take(out.shape[1])) < out
         elif how == "threshold":
@@ -207,18 +205,13 @@ class NumpyBackend(Backend):
             rows = slice(start, start + ROWS_IN_CACHE)
             states = [chain[rows] for chain in chains]
             theirs = replace(noise, first_chain=noise.first_chain + start)
-            yield rows, states, self._sampler(theirs, len(states[0]))
-
-    # The hot loops, which the Numba backend replaces.
+            yield rows, states, RandomBits(theirs, len(states[0])).sample
 
     def _product(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         if right.flags.c_contiguous or right.shape[0] < 4 * len(left):
             return left @ right
         # BLAS is slow to pack a large transposed matrix, so transpose the few rows instead.
         return np.ascontiguousarray((right.T @ left.T).T)
-
-    def _sampler(self, noise: Noise, rows: int) -> Sampler:
-        return RandomBits(noise, rows).sample
 
     def _fields(self, machine: Machine, states: States, parity: int) -> dict[int, np.ndarray]:
         """The field at beta = 1 on each layer of this parity."""

@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
-from gpuboltz.backends.jit import draws, layers, learning, mean_field, tape
-from gpuboltz.backends.jit.chains import run_chains
+from gpuboltz.backends.jit import dense, energies, flipping, layers, learning, mean_field, tape
 from gpuboltz.backends.jit.dial import dial_of
 from gpuboltz.backends.jit.machine import JitMachine
 from gpuboltz.backends.jit.maths import key_of
 from gpuboltz.backends.jit.product import product
 from gpuboltz.backends.jit.tape import on_host
-from gpuboltz.backends.jit.workspace import NO_MATRIX, NO_VECTOR, Workspace, by_rows, checked
+from gpuboltz.backends.jit.workspace import (
+    NO_MATRIX,
+    NO_VECTOR,
+    Workspace,
+    by_rows,
+    checked,
+    threads_for,
+    writable,
+)
 from gpuboltz.backends.protocol import (
     ODD,
     Array,
@@ -26,12 +32,9 @@ from gpuboltz.backends.protocol import (
     Optimiser,
     States,
 )
-from gpuboltz.backends.random_bits import Sampler
 from gpuboltz.backends.reference import NumpyBackend, precision_gradient, statistics_of, step_precision
 from gpuboltz.model import Model
 from gpuboltz.units import Bernoulli, Gaussian
-
-NUMBERS_IN_CACHE = 2**20  # in the inputs that ``free_energy`` holds at once
 
 
 class NumbaBackend(NumpyBackend):
@@ -71,25 +74,17 @@ class NumbaBackend(NumpyBackend):
         clamp: Matrix | None = None,
     ) -> None:
         assert isinstance(machine, JitMachine)
-        if sweeps and machine.can_flip():
-            run_chains(self._space, machine, chains, sweeps, noise, beta, clamp)
-        elif beta is None and clamp is None:
-            key, turns = key_of(noise), [*range(1, len(chains), 2), *range(0, len(chains), 2)]
-            for number, i in enumerate(sweeps * turns):
-                layer, inputs = machine.model.layers[i], self._input(machine, chains, i)
-                out = checked(chains[i], *inputs.shape)
-                draws.draw(self._space, layer.units, inputs, layer.bias, out, key, number)
-        else:
-            on_host(super().gibbs, machine, chains, sweeps, noise, beta, clamp)
+        betas = _betas(beta, chains)
+        clamp = NO_MATRIX if clamp is None else checked(clamp, *chains[0].shape)
+        run = flipping.gibbs if sweeps and machine.can_flip() else dense.gibbs
+        run(self._space, machine, chains, sweeps, noise, betas, clamp)
 
     def average(self, machine: Machine, states: States, parity: int) -> None:
-        if parity != ODD and machine.model.units != Bernoulli():
+        assert isinstance(machine, JitMachine)
+        if parity == ODD or machine.model.units == Bernoulli():
+            dense.average(self._space, machine, states, parity)
+        else:
             on_host(super().average, machine, states, parity)
-            return
-        for i in range(parity, len(states), 2):
-            bias, inputs = machine.model.layers[i].bias, self._input(machine, states, i)
-            out, unfollowed = checked(states[i], *inputs.shape), (NO_MATRIX, NO_MATRIX, 0, NO_VECTOR)
-            layers.settle(*by_rows(self._space, out), inputs, 1, bias, out, *unfollowed)
 
     def relax(self, machine: Machine, states: States, passes: int) -> None:
         if len(states) == 2:
@@ -100,45 +95,23 @@ class NumbaBackend(NumpyBackend):
     def free_energy(
         self, machine: Machine, states: States, out: Array, beta: Array | None = None, summed: int = ODD
     ) -> None:
-        assert isinstance(machine, JitMachine)
-        if machine.model.units != Bernoulli():
+        assert isinstance(machine, JitMachine) and len(out) == len(states[0])
+        if summed == ODD or machine.model.units == Bernoulli():
+            dense.free_energy(self._space, machine, states, out, _betas(beta, states), summed)
+        else:
             on_host(super().free_energy, machine, states, out, beta, summed)
-            return
-        size = max(NUMBERS_IN_CACHE // max(machine.model.widths), 256)
-        for start in range(0, len(out), size):
-            rows = slice(start, start + size)
-            block, part = [state[rows] for state in states], out[rows]
-            betas = (
-                NO_VECTOR if beta is None else checked(np.require(beta[rows], requirements="W"), len(part))
-            )
-            for i, bias in enumerate(machine.model.biases):
-                is_summed = i % 2 == summed
-                x = checked(self._input(machine, block, i) if is_summed else block[i], len(part), len(bias))
-                layer = is_summed, bias, machine.base[i]
-                layers.subtract_log_weight(*by_rows(self._space, x), x, i == 0, *layer, betas, part)
 
     def anneal(
         self, machine: Machine, chains: States, betas: Array, steps: range, log_weights: Array, noise: Noise
     ) -> None:
-        assert isinstance(machine, JitMachine)
-        plain = steps
-        if machine.can_flip():  # the kernel weighs only states of zeros and ones
+        assert isinstance(machine, JitMachine) and len(log_weights) == len(chains[0])
+        assert steps.stop < len(betas)
+        path, plain = writable(betas), steps
+        if machine.can_flip():  # the flip sampler weighs only states of zeros and ones
             plain = steps[: any(((x != 0) & (x != 1)).any() for x in chains[::2])]
-        super().anneal(machine, chains, betas, plain, log_weights, noise)
-        steps = steps[len(plain) :]
-        if not steps:
-            return
-        path, sampled = betas[steps.start : steps.stop + 1], machine.as_sampled()
-
-        def free_energy(which: Machine, beta: float) -> np.ndarray:
-            out = np.empty_like(log_weights)
-            self.free_energy(which, chains, out, np.full(len(out), beta, np.float32))
-            return out
-
-        noise = replace(noise, clock=Clock(noise.clock.seed, steps.start))
-        log_weights += free_energy(machine, path[0]) - free_energy(sampled, path[0])
-        run_chains(self._space, machine, chains, len(steps), noise, path, log_weights=log_weights)
-        log_weights += free_energy(sampled, path[-1]) - free_energy(machine, path[-1])
+        dense.anneal(self._space, machine, chains, path, plain, log_weights, noise)
+        if rest := steps[len(plain) :]:
+            flipping.anneal(self._space, machine, chains, path, rest, log_weights, noise)
 
     def exchange(
         self,
@@ -150,7 +123,12 @@ class NumbaBackend(NumpyBackend):
         accepted: Array,
         noise: Noise,
     ) -> None:
-        on_host(super().exchange, chains, own, other, rungs, parity, accepted, noise)
+        for i, state in enumerate(chains[::2]):
+            threads, counts = threads_for(self.threads, state.size), accepted[: 0 if i else None]
+            assert len(state) == len(own) == len(other) == len(accepted)
+            energies.exchange(
+                threads, len(state) // rungs, state, own, other, rungs, parity, counts, key_of(noise)
+            )
 
     def update(
         self,
@@ -175,18 +153,10 @@ class NumbaBackend(NumpyBackend):
             on_host(step_precision, units, optimiser, gradients[-1], schedule, clock)
         machine.round(dial)
 
-    def _input(self, machine: Machine, states: States, i: int) -> np.ndarray:
-        """What layer i receives from its neighbours, in scratch memory."""
-        weights = machine.model.weights
-        total = self._space.array("input", (len(states[abs(i - 1)]), machine.model.layers[i].width))
-        if i:
-            product(self._space, states[i - 1], weights[i - 1], total)
-        if i < len(weights):
-            product(self._space, states[i + 1], weights[i].T, total, add=i > 0)
-        return total
-
     def _product(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """In place of BLAS, whose threads would go on spinning beside ours."""
         return product(self._space, left, right, np.empty((len(left), right.shape[1]), np.float32))
 
-    def _sampler(self, noise: Noise, rows: int) -> Sampler:
-        return draws.sampler(self._space, noise)
+
+def _betas(beta: Array | None, states: States) -> np.ndarray:
+    return NO_VECTOR if beta is None else checked(writable(beta), len(states[0]))

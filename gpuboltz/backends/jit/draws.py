@@ -2,52 +2,48 @@
 
 from __future__ import annotations
 
-import itertools
-
 import numpy as np
 from numba import float32, int32
 
-from gpuboltz.backends.jit.compiler import Floats1, Floats2, Floats3, Int, Longs1, inline
-from gpuboltz.backends.jit.maths import LOG2_E, Key, exp2, generator, is_on, key_of, normal, uniform
+from gpuboltz.backends.jit.compiler import Floats2, Floats3, Int, Longs1, inline
+from gpuboltz.backends.jit.maths import LOG2_E, Key, exp2, generator, is_on, normal, uniform
 from gpuboltz.backends.jit.memory import load, load_clipped, on_stack, store, store_clipped, store_transposed
 from gpuboltz.backends.jit.product import fill_square
 from gpuboltz.backends.jit.tape import Kernel
+from gpuboltz.backends.jit.tempered import (
+    BASE,
+    BETAS,
+    OWN,
+    PRECISIONS,
+    Tempered,
+    beta_of,
+    blend,
+    field_of,
+    precision_of,
+)
 from gpuboltz.backends.jit.vectors import LANES, full, sqrt, where
-from gpuboltz.backends.jit.workspace import NO_MATRIX, Workspace, by_rows, ceil_div, rows_of, threads_for
-from gpuboltz.backends.protocol import Noise
-from gpuboltz.backends.random_bits import Sampler
-from gpuboltz.units import Categorical, Gaussian, Units
-
-
-def sampler(space: Workspace, noise: Noise) -> Sampler:
-    key, numbers = key_of(noise), itertools.count()
-
-    def sample(units: Units, field: np.ndarray) -> np.ndarray:
-        field, out = np.ascontiguousarray(field, np.float32), np.empty(field.shape, np.float32)
-        draw(space, units, field, np.zeros(field.shape[1], np.float32), out, key, next(numbers))
-        return out
-
-    return sample
+from gpuboltz.backends.jit.workspace import Workspace, by_rows, ceil_div, rows_of, threads_for
+from gpuboltz.units import Categorical, Units
 
 
 def draw(
     space: Workspace,
     units: Units,
     inputs: np.ndarray,
-    bias: np.ndarray,
+    layer: Tempered,
+    clamp: np.ndarray,
     out: np.ndarray,
     key: Key,
     number: int,
 ) -> None:
-    """Fill ``out`` with the draw of this ``number`` under the key."""
+    """The draw of this ``number`` under the key. It spoils ``inputs``. ``clamp`` may be empty."""
+    arguments = inputs, layer, clamp, out, key, number
     if isinstance(units, Categorical):
         threads, tasks = threads_for(space.threads, out.size), ceil_div(len(out), LANES)
         scratch = space.array("sites", (tasks, ceil_div(out.shape[1], LANES) * LANES, 2 * LANES))
-        _draw_sites(threads, tasks, inputs, bias, units.starts, out, scratch, key, number)
+        _draw_sites(threads, tasks, units.starts, scratch, *arguments)
     else:
-        precision = np.atleast_2d(units.precision) if isinstance(units, Gaussian) else NO_MATRIX
-        precision = np.require(precision, np.float32, "W")
-        _draw_units(*by_rows(space, out), inputs, bias, precision, out, key, number)
+        _draw_units(*by_rows(space, out), *arguments)
 
 
 @Kernel
@@ -55,25 +51,28 @@ def _draw_units(
     task: Int,
     size: Int,
     inputs: Floats2,
-    bias: Floats1,
-    precision: Floats2,
+    layer: Tempered,
+    clamp: Floats2,
     out: Floats2,
     key: Key,
     number: Int,
 ) -> None:
-    """Gaussian units, whose ``precision`` has one row or one for each, or Bernoulli units if it is empty."""
+    """Gaussian units, or Bernoulli units if the layer has no precisions."""
     for row in rows_of(task, size, len(out)):
-        random = generator(key, row, 0, number)
+        random, beta = generator(key, row, 0, number), beta_of(layer, row)
         for unit in range(0, out.shape[1], LANES):
-            f = load_clipped(inputs, (row, unit), LANES) + load_clipped(bias, unit, LANES)
+            at = row, unit
+            f = field_of(layer, unit, load_clipped(inputs, at, LANES), beta)
             u, random = uniform(random)
-            if len(precision):
-                p = load_clipped(precision, (min(row, len(precision) - 1), unit), LANES)
+            if len(layer[PRECISIONS]):
+                p = precision_of(layer, unit, beta)
                 angle, random = uniform(random)
                 x = (f + normal(u, angle) * sqrt(p)) / p
             else:
                 x = where(is_on(u, f * -LOG2_E), 1, 0)
-            store_clipped(out, (row, unit), x)
+            if len(clamp):
+                x = where(load_clipped(clamp, at, LANES) > 0, load_clipped(out, at, LANES), x)
+            store_clipped(out, at, x)
 
 
 @inline
@@ -87,40 +86,42 @@ def _transpose(source: Floats2, top: int, width: int, target: Floats2, column: i
 @Kernel
 def _draw_sites(
     task: Int,
-    inputs: Floats2,
-    bias: Floats1,
     starts: Longs1,
-    out: Floats2,
     scratch: Floats3,
+    inputs: Floats2,
+    layer: Tempered,
+    clamp: Floats2,
+    out: Floats2,
     key: Key,
     number: Int,
 ) -> None:
     """Categorical units. A lane is a row here, so that sites of any size fill the vectors."""
     rows, width, top = rows_of(task, LANES, len(out)), out.shape[1], task * LANES
+    columns, chosen = scratch[task], on_stack(int32, 1, LANES)  # inputs on the left, uniforms on the right
+    _transpose(inputs, top, width, columns, np.int64(0))
     for row in rows:
         random = generator(key, row, 0, number)
         for site in range(0, len(starts), LANES):
             u, random = uniform(random)
-            store_clipped(out, (row, site), u)
-    columns, chosen = scratch[task], on_stack(int32, 1, LANES)  # inputs on the left, uniforms on the right
-    _transpose(inputs, top, width, columns, np.int64(0))
-    _transpose(out, top, len(starts), columns, np.int64(LANES))
-    for row in rows:
+            store_clipped(inputs, (row, site), u)
         for unit in range(width):
-            out[row, unit] = 0
+            out[row, unit] = out[row, unit] if len(clamp) and clamp[row, unit] > 0 else 0
+    _transpose(inputs, top, len(starts), columns, np.int64(LANES))
+    beta = load_clipped(layer[BETAS], top, LANES) if len(layer[BETAS]) else full(1, float32, LANES)
     for site in range(len(starts)):
         first, last = starts[site], starts[site + 1] if site + 1 < len(starts) else width
-        peak = load(columns, (first, 0), LANES) + bias[first]
-        for symbol in range(first + 1, last):
-            f = load(columns, (symbol, 0), LANES) + bias[symbol]
-            peak = where(f > peak, f, peak)
-        total = full(0, float32, LANES)
+        peak, total = full(-np.inf, float32, LANES), full(0, float32, LANES)
         for symbol in range(first, last):
-            total += exp2((load(columns, (symbol, 0), LANES) + bias[symbol] - peak) * LOG2_E)
+            f = blend(load(columns, (symbol, 0), LANES) + layer[OWN][symbol], layer[BASE][symbol], beta)
+            store(columns, (symbol, 0), f)
+            peak = where(f > peak, f, peak)
+        for symbol in range(first, last):
+            total += exp2((load(columns, (symbol, 0), LANES) - peak) * LOG2_E)
             store(columns, (symbol, 0), total)
         level, choice = load(columns, (site, LANES), LANES) * total, full(first, int32, LANES)
         for symbol in range(first, last - 1):
             choice = where(load(columns, (symbol, 0), LANES) < level, choice + 1, choice)
         store(chosen, (0, 0), choice)
         for row in rows:
-            out[row, chosen[0, row - top]] = 1
+            if not (len(clamp) and clamp[row, first] > 0):
+                out[row, chosen[0, row - top]] = 1

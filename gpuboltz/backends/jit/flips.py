@@ -24,12 +24,12 @@ from gpuboltz.backends.jit.compiler import (
     Vec,
     inline,
 )
-from gpuboltz.backends.jit.machine import BASE, BIAS
 from gpuboltz.backends.jit.maths import FACTORS, LOG2_E, Generator, Key, exp2, generator, is_on, uniform
 from gpuboltz.backends.jit.memory import load, load_clipped, matrix_at, store, store_clipped
 from gpuboltz.backends.jit.rounding import FOUR_FIT, SCALE, START, WIDTH, padded
 from gpuboltz.backends.jit.sums import Block, add_means, clear, neighbours, refresh
 from gpuboltz.backends.jit.tape import Kernel
+from gpuboltz.backends.jit.tempered import BASE, OWN
 from gpuboltz.backends.jit.vectors import (
     LANES,
     bits,
@@ -118,7 +118,7 @@ def _draw(
     )
     own, base = -LOG2_E * beta, -LOG2_E * (1 - beta)
     for unit in range(start, start + width, LANES):
-        bias = fma(load(biases, (BIAS, unit), LANES), own, load(biases, (BASE, unit), LANES) * base)
+        bias = fma(load(biases, (OWN, unit), LANES), own, load(biases, (BASE, unit), LANES) * base)
         against = fma(convert(load(block.sums, (chain, unit), LANES), float32), own * step, bias)
         u, state = uniform(state)
         block.ends[chain, uint32(unit) // LANES] = bits(is_on(u, against))
@@ -144,7 +144,7 @@ def _summed_gain(
         positive = full(0, float32, LANES)
         for unit in range(first, min(first + FACTORS, start + width), LANES):
             inputs = convert(load(sums, (chain, unit), LANES), float32)
-            field = fma(inputs, step, load(biases, (BIAS, unit), LANES))
+            field = fma(inputs, step, load(biases, (OWN, unit), LANES))
             before = fma(before, exp2(fabs(field) * (-LOG2_E * old)), before)
             after = fma(after, exp2(fabs(field) * (-LOG2_E * new)), after)
             positive += where(field > 0, field, 0)
@@ -157,7 +157,7 @@ def _bias_gap(state: Ints2, chain: int, start: int, width: int, biases: Floats2)
     """The sum of bias - base bias over a layer's units that are on."""
     total = full(0, float32, LANES)
     for unit in range(start, start + width, LANES):
-        gap = load(biases, (BIAS, unit), LANES) - load(biases, (BASE, unit), LANES)
+        gap = load(biases, (OWN, unit), LANES) - load(biases, (BASE, unit), LANES)
         total += where(_lanes(state[chain, uint32(unit) // LANES]), gap, 0)
     return lane_sum(total)
 

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import math
-
-from numba import float32, float64
+from numba import float32
 
 from gpuboltz.backends.jit.compiler import (
-    Doubles1,
     Flag,
     Float,
     Floats1,
@@ -16,11 +13,9 @@ from gpuboltz.backends.jit.compiler import (
     GivenFloats2,
     Int,
     Ints2,
-    Vec,
-    inline,
 )
 from gpuboltz.backends.jit.dial import TICK
-from gpuboltz.backends.jit.maths import FACTORS, LOG2_E, Key, exp2, generator, sigmoid, uniform
+from gpuboltz.backends.jit.maths import Key, generator, sigmoid, uniform
 from gpuboltz.backends.jit.memory import load_clipped, prefetch, store_clipped
 from gpuboltz.backends.jit.tape import Kernel
 from gpuboltz.backends.jit.vectors import (
@@ -29,10 +24,7 @@ from gpuboltz.backends.jit.vectors import (
     convert,
     fabs,
     fma,
-    full,
     lane_numbers,
-    lane_product,
-    lane_sum,
     where,
 )
 from gpuboltz.backends.jit.workspace import rows_of
@@ -51,9 +43,9 @@ def gather(
     key: Key,
 ) -> None:
     """The data is ``grey`` / 255, or ``real`` if that is empty."""
-    picked = order[key[0][TICK]]
+    picked, unused = order[key[0][TICK]], generator(key, 0, 0, 0)
     for row in rows_of(task, size, len(out)):
-        random, following = generator(key, row, 0, 0), picked[min(row + 1, len(out) - 1)]
+        random, following = generator(key, row, 0, 0) if draw else unused, picked[min(row + 1, len(out) - 1)]
         for unit in range(0, out.shape[1], LANES):
             if len(grey):
                 prefetch(grey, (following, unit))
@@ -107,43 +99,3 @@ def settle(
                 changes |= bits(new != old) & bits(lane_numbers() < len(bias) - unit)
     if changes:
         moved[0] = 1
-
-
-@inline
-def _tempered(field: Vec, base: Floats1, unit: int, beta: float) -> Vec:
-    return fma(field, beta, load_clipped(base, unit, LANES) * (1 - beta))
-
-
-@Kernel
-def subtract_log_weight(
-    task: Int,
-    size: Int,
-    x: Floats2,
-    afresh: Flag,
-    summed: Flag,
-    bias: Floats1,
-    base: Floats1,
-    betas: Floats1,
-    out: Doubles1,
-) -> None:
-    """A Bernoulli layer's part of the free energy. ``x`` is its input if it is ``summed``, or its state."""
-    width = len(bias)
-    for row in rows_of(task, size, len(out)):
-        beta = betas[row] if len(betas) else float32(1)
-        if afresh:
-            out[row] = 0
-        for first in range(0, width, FACTORS):
-            linear, factors = full(0, float64, LANES), full(1, float32, LANES)
-            for unit in range(first, min(first + FACTORS, width), LANES):
-                values, own = load_clipped(x, (row, unit), LANES), load_clipped(bias, unit, LANES)
-                if summed:  # softplus(f) = max(f, 0) + log(1 + exp(-|f|)), with one log for many units
-                    field = _tempered(values + own, base, unit, beta)
-                    term = where(field < 0, 0, field)
-                    small = where(lane_numbers() < width - unit, exp2(fabs(field) * -LOG2_E), 0)
-                    factors = fma(factors, small, factors)
-                else:
-                    term = values * _tempered(own, base, unit, beta)
-                linear += convert(term, float64)
-            out[row] -= lane_sum(linear) + (
-                math.log(lane_product(convert(factors, float64))) if summed else 0
-            )

@@ -43,8 +43,10 @@ def statistics(
     below = NO_MATRIX
     for i, width in enumerate(map(len, means)):
         phases = checked(positive[i], counts[0], width), checked(negative[i], counts[1], width)
-        left = space.array(f"left {i % 2}", (sum(counts) + 1, width)) if i < depth else NO_MATRIX
-        right = space.array("right", (sum(counts) + 1, width)) if i else NO_MATRIX
+        # An odd number of cache lines in a row spreads each column over all the cache's sets.
+        shape = sum(counts) + 1, (ceil_div(width, LANES) | 1) * LANES
+        left = space.array(f"left {i % 2}", shape) if i < depth else NO_MATRIX
+        right = space.array("right", shape) if i else NO_MATRIX
         offset, results = checked(optimiser.offsets[i], width), (left, right, gradients[depth + i], means[i])
         threads = threads_for(space.threads, sum(counts) * width)
         _stack_phases(threads, ceil_div(width, PANEL), *phases, *shares, offset, *results)

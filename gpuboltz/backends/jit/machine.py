@@ -9,21 +9,21 @@ import numpy as np
 from gpuboltz.backends.jit.dial import dial_of
 from gpuboltz.backends.jit.rounding import START, Rounded
 from gpuboltz.backends.jit.tape import recording_on
+from gpuboltz.backends.jit.tempered import BASE, OWN, Tempered
 from gpuboltz.backends.jit.vectors import LANES
-from gpuboltz.backends.jit.workspace import aligned, ceil_div
+from gpuboltz.backends.jit.workspace import NO_MATRIX, aligned, ceil_div
 from gpuboltz.backends.protocol import Clock, Machine
 from gpuboltz.model import Model
-from gpuboltz.units import Bernoulli
+from gpuboltz.units import Bernoulli, Gaussian
 
-BIAS, BASE = range(2)  # the rows of ``biases``
 STEP_ROWS = 56  # per task: a constant, so that column sums are added in one order on any number of threads
 
 
 @dataclass(eq=False)
 class JitMachine(Machine):
     rounded: Rounded
-    biases: np.ndarray  # of all layers, each at its START; the model's own are views of this
-    base: list[np.ndarray]  # each layer's base bias, likewise
+    biases: np.ndarray  # OWN and BASE, with each layer at its START; the model's own are views of this
+    precisions: np.ndarray  # of Gaussian visible units, likewise; empty for other units
     peaks: np.ndarray  # largest magnitudes or NaN, a row for each STEP_ROWS rows of the weights
     peaks_by_matrix: list[np.ndarray]
     was_rounded: bool = False
@@ -31,22 +31,26 @@ class JitMachine(Machine):
     @classmethod
     def of(cls, model: Model, threads: int) -> JitMachine:
         rounded, depth = Rounded(model.widths, threads), len(model.weights)
-        biases = aligned((2, rounded.units), np.float32)
+        parameters = [aligned(weights.shape, np.float32) for weights in model.weights]
+        for private, weights in zip(parameters, model.weights, strict=True):
+            private[:] = weights
+        biases, precisions = aligned((2, rounded.units), np.float32), NO_MATRIX
         biases.fill(0)
-        places = [
-            slice(start, start + w) for start, w in zip(rounded.layout[:, START], model.widths, strict=True)
-        ]
-        for place, layer, base in zip(places, model.layers, model.base_layers(), strict=True):
-            biases[:, place] = layer.bias, base.bias
-        parameters = [aligned(p.shape, np.float32) for p in model.parameters]
-        parameters[depth : 2 * depth + 1] = [biases[BIAS, place] for place in places]
-        for private, values in zip(parameters, model.parameters, strict=True):
-            private[:] = values
-        ends = np.cumsum([ceil_div(width, STEP_ROWS) for width in model.widths[:-1]])
+        for start, own, base in zip(rounded.layout[:, START], model.layers, model.base_layers(), strict=True):
+            biases[:, start : start + own.width] = own.bias, base.bias
+            parameters.append(biases[OWN, start : start + own.width])
+            if isinstance(own.units, Gaussian) and isinstance(base.units, Gaussian):
+                precisions = np.array([own.units.precision, base.units.precision], np.float32)
+        parameters += [precisions[OWN]] if precisions.size else []
+        ends = np.cumsum([ceil_div(width, STEP_ROWS) for width in model.widths[:depth]])
         peaks = np.zeros((ends[-1], LANES), np.float32)
-        base_biases = [biases[BASE, place] for place in places]
-        own = model.with_parameters(parameters)
-        return cls(own, parameters, rounded, biases, base_biases, peaks, np.split(peaks, ends[:-1]))
+        private_model = model.with_parameters(parameters)
+        return cls(private_model, parameters, rounded, biases, precisions, peaks, np.split(peaks, ends[:-1]))
+
+    def tempered(self, i: int, betas: np.ndarray) -> Tempered:
+        """Layer i for a kernel. ``betas`` has a value for each row, or none for 1."""
+        start, bias = self.rounded.layout[i, START], self.model.layers[i].bias
+        return bias, self.biases[BASE, start : start + len(bias)], NO_MATRIX if i else self.precisions, betas
 
     def round(self, dial: np.ndarray) -> None:
         """Bring ``rounded`` up to date, if the flip sampler serves such units."""

@@ -37,6 +37,11 @@ def checked(array: np.ndarray, *shape: int) -> np.ndarray:
     return array
 
 
+def writable(array: np.ndarray) -> np.ndarray:
+    """Kernels take no other kind, even to read. So this copies a constant, if need be."""
+    return np.require(array, np.float32, "W")
+
+
 def threads_for(threads: int, numbers: int) -> int:
     """The threads to give to one pass over so many numbers."""
     return threads if numbers > WORTH_SHARING else 1
