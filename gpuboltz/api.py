@@ -7,6 +7,7 @@ Pass ``ranks=MpiRanks()`` on every rank to share the work over MPI.
 
 from __future__ import annotations
 
+import itertools
 import math
 import secrets
 from collections.abc import Iterator
@@ -22,7 +23,7 @@ from gpuboltz.backends import open_backend
 from gpuboltz.backends.protocol import Backend
 from gpuboltz.data import Dataset, Given, Reading, Schema
 from gpuboltz.data.schema import MNIST_SHAPE
-from gpuboltz.engine import Engine
+from gpuboltz.engine import Engine, chunks
 from gpuboltz.errors import GpuboltzError
 from gpuboltz.inference import Posterior, projected_filters
 from gpuboltz.likelihood import Evaluation as Evaluation
@@ -196,7 +197,15 @@ def transform(
     backend: str | Backend = "auto",
 ) -> np.ndarray:
     """The mean-field activity of a hidden layer, by default the top one: float32 (rows, its width)."""
-    return np.concatenate(list(features(model, data, layer, reading, backend)[1]))
+    count, parts = features(model, data, layer, reading, backend)
+    first, done = next(parts), 0
+    if len(first) == count:
+        return first
+    means = np.empty((count, first.shape[1]), np.float32)  # joining the parts would need the memory twice
+    for part in itertools.chain([first], parts):
+        means[done : done + len(part)] = part
+        done += len(part)
+    return means
 
 
 def features(
@@ -249,7 +258,8 @@ def _posteriors(model: Model, rows: Dataset, backend: str | Backend) -> Iterator
     engine = open_engine(backend)
     engine.require_memory(model.widths, copies=4, rows=1)
     machine = engine.backend.load(model.binary())
-    return (Posterior(engine.backend, machine, chunk) for chunk in Observed(rows).chunks(sum(model.widths)))
+    parts = (rows.rows(chunk.start, chunk.stop) for chunk in chunks(len(rows), sum(model.widths)))
+    return (Posterior(engine.backend, machine, part) for part in parts)
 
 
 class _Request:

@@ -1,4 +1,7 @@
-"""What a model makes of given visible rows. Rows are float32 (count, width), in machine coordinates."""
+"""What a model makes of given visible rows.
+
+Rows are (count, width), in machine coordinates: float32, or for a posterior also uint8 in units of 1 / 255.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuboltz.backends.protocol import EVEN, ODD, Backend, Machine, States
+from gpuboltz.backends.protocol import EVEN, ODD, Backend, Clock, Machine, Matrix, Noise, States, Stream
 from gpuboltz.model import Model
 from gpuboltz.units import Categorical
 
@@ -15,7 +18,17 @@ PASSES = 50  # of mean field, outside training
 
 def with_visible(backend: Backend, machine: Machine, rows: np.ndarray) -> States:
     hidden = [backend.zeros(len(rows), width) for width in machine.model.widths[1:]]
-    return [backend.matrix(rows), *hidden]
+    return [_as_matrix(backend, rows), *hidden]
+
+
+def _as_matrix(backend: Backend, rows: np.ndarray) -> Matrix:
+    if rows.dtype != np.uint8:
+        return backend.matrix(rows)
+    matrix, in_order = backend.zeros(*rows.shape), np.arange(len(rows), dtype=np.int32)[None]
+    backend.gather(
+        backend.upload(rows), backend.upload(in_order), matrix, "grey", Noise(Clock(0), Stream.BATCH)
+    )
+    return matrix
 
 
 class Posterior:
@@ -25,7 +38,7 @@ class Posterior:
         self._backend, self._machine = backend, machine
         self._states = with_visible(backend, machine, rows)
         self._deep = len(self._states) > 2
-        self._visible = backend.matrix(rows) if self._deep else None
+        self._visible = _as_matrix(backend, rows) if self._deep else None
         self._out = backend.upload(np.zeros(len(rows)))
 
     def means(self, layer: int, passes: int = PASSES) -> np.ndarray:

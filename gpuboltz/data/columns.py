@@ -69,7 +69,7 @@ def to_numbers(table: Table, columns: Iterable[int], advice: str = "") -> None:
         value = cells.number(symbol)
         return value is None or bool(advice and symbol and math.isnan(value))
 
-    for column in filter(table.is_text, columns):
+    for column in table.texts(columns):
         text = table.values[column]
         values = cells.mapped(text, cells.number, np.float64)
         suspects = np.flatnonzero(np.isnan(values))

@@ -72,7 +72,7 @@ def are_pixels(table: Table, selection: Selection, reading: Reading) -> bool:
 def _kind(table: Table, selection: Selection, pixels: bool, vouched: bool) -> str:
     """``vouched`` says that the user has confirmed an odd column as a feature."""
     features, profile = selection.features, selection.profile
-    if table.categories or any(map(table.is_text, features)):
+    if table.categories or table.texts(features):
         _refuse_measurements(table, selection)
         return "categorical"
     if pixels or profile.within(0, 1)[features].all():
@@ -192,6 +192,6 @@ def _alphabets(table: Table, features: np.ndarray) -> tuple[tuple[str, ...], ...
         letters = {chr(int(code)) for code in _symbols(table, features)}
         is_protein = len(letters.intersection(_AMINO_ACIDS) - set("-ACGTNRYKMSWDHV")) > 0
         return (tuple(sorted(letters.union(_AMINO_ACIDS if is_protein else ""))),) * len(features)
-    if table.names is None and not any(map(table.is_text, features)):
+    if table.names is None and not table.texts(features):
         return (_in_order(_symbols(table, features)),) * len(features)
     return tuple(_in_order(_symbols(table, features[site : site + 1])) for site in range(len(features)))

@@ -25,7 +25,7 @@ class Profile:
         width = table.width
         flags = (np.full(width, value) for value in (True, False, False))
         profile = cls(np.full(width, np.inf), np.full(width, -np.inf), *flags)
-        numeric = np.array([column for column in range(width) if not table.is_text(column)], np.intp)
+        numeric = np.delete(np.arange(width), table.texts(range(width)))
         for group in table.alike(numeric):
             columns = numeric[group]
             for rows in blocks(len(table), len(columns)):

@@ -77,7 +77,7 @@ def _without_text(table: Table, columns: list[int], keep: set[int], units: str |
         return columns
     if len(worded) < len(columns):
         columns = leave_out(table, columns, worded, "text beside numbers (--units categorical uses both)")
-    numeric = [c for c in columns if table.is_text(c) and (units or not _has_unknown_code(table, c))]
+    numeric = [c for c in table.texts(columns) if units or not _has_unknown_code(table, c)]
     to_numbers(table, numeric, "; correct it, --drop the column, or pass --units categorical")
     return columns
 
@@ -98,7 +98,7 @@ def _without_bookkeeping(table: Table, profile: Profile, columns: list[int], kee
     if len(indices) <= min(3, len(columns) // 2):  # otherwise it is the data that rises steadily
         columns = leave_out(table, columns, indices, "an index of the rows (--keep makes it a feature)")
     labels = [c for c in suspects.intersection(columns) if profile.whole[c] and named(table, c, _LABEL_NAME)]
-    if len(labels) <= 2 < len(columns) and not any(map(table.is_text, columns)):
+    if len(labels) <= 2 < len(columns) and not table.texts(columns):
         columns = leave_out(table, columns, labels, "a label (--keep makes it a feature)")
     return columns
 
@@ -130,7 +130,7 @@ def _refuse_misfits(
     table: Table, profile: Profile, columns: list[int], keep: set[int], reading: Reading
 ) -> None:
     """Stop at a column or two of another kind than the rest, which would decide the unit type for all."""
-    if reading.units in ("gaussian", "categorical") or any(map(table.is_text, columns)):
+    if reading.units in ("gaussian", "categorical") or table.texts(columns):
         return
     chosen = np.array([column for column in columns if column not in keep], np.intp)
     for fits, kind, low in ((profile.spin, "-1 or 1", -1), (profile.within(0, 1), "from 0 to 1", 0)):

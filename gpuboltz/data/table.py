@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -84,6 +84,10 @@ class Table:
 
     def is_text(self, column: int) -> bool:
         return self.by_column and self.values[column].dtype == object
+
+    def texts(self, columns: Iterable[int]) -> list[int]:
+        """Those of the columns that hold text."""
+        return list(filter(self.is_text, columns)) if self.by_column else []
 
     def read(self, rows: Rows, columns: np.ndarray) -> np.ndarray:
         """A (rows, columns) block, which may be a view."""
