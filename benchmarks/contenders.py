@@ -79,11 +79,11 @@ class Gpuboltz:
             weight_decay=0.0,
             mean_field_passes=MEAN_FIELD_PASSES,
         )
-        per_epoch = -(-len(data) // workload.rows)
+        batches = Batches(self.engine.backend, data, np.ones(len(data)), workload.rows, 0)
+        per_epoch = batches.steps_per_epoch
         recipe = choose(settings, model.units, len(data), workload.widths[0], per_epoch)
         offsets = [data.mean, *(np.full(width, 0.5) for width in workload.widths[1:])]
         learner = Learner(self.engine, recipe, Learning(model, offsets), 0, "draw" if data.grey else "grey")
-        batches = Batches(self.engine.backend, data, np.ones(len(data)), workload.rows, 0)
         step = 0
 
         def train() -> None:

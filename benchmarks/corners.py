@@ -1,6 +1,6 @@
 """A quick sweep for slow corners: Numba against NumPy, and two threads against one, far from MNIST's shape.
 
-Each figure comes from one to three short runs, so look twice before trusting one.
+Each figure is the best of three short runs, so look twice before trusting one.
 WORDS pick the corners whose names hold them; "commands" picks the command line.
 """
 
@@ -26,7 +26,7 @@ from gpuboltz.data import load
 
 LANES = [("numba", 2), ("numba", 1), ("numpy", 2)]  # backends and their threads
 SLOWEST_SCALING = 1.7
-BRIEF = 0.2  # seconds: a shorter call is repeated
+REPEATS = 3
 COMMANDS = [
     "train --data rows.npy --hidden 333 --epochs 2 --overwrite --backend {}",
     "sample --steps 1000 --out samples.npy --backend {}",
@@ -96,12 +96,6 @@ CORNERS = {
 }
 
 
-def warm_up(backend: str) -> None:
-    """Load the compiled kernels and the lazy imports, so that the first corner does not pay for them."""
-    for hidden in (40, (40, 40)):
-        time_api(Corner(partial(_noise, 100, 40), {"hidden": hidden}, {"steps": 2}), backend)
-
-
 def time_api(corner: Corner, backend: str) -> dict[str, float]:
     """The seconds that each function takes."""
     rows, options, trained = corner.rows(), {"hidden": 300, "epochs": 1, **corner.training}, []
@@ -118,10 +112,8 @@ def time_api(corner: Corner, backend: str) -> dict[str, float]:
 
 
 def _best(call: Callable[[], Any]) -> float:
-    times = [workers.seconds(call)]
-    while len(times) < 3 and sum(times) < BRIEF:
-        times.append(workers.seconds(call))
-    return min(times)
+    call()  # pays for compiling, lazy imports and the first touch of fresh memory
+    return min(workers.seconds(call) for _ in range(REPEATS))
 
 
 def _api_lines(corners: dict[str, Corner]) -> list[tuple[str, float, float, float]]:
@@ -130,7 +122,6 @@ def _api_lines(corners: dict[str, Corner]) -> list[tuple[str, float, float, floa
         for backend, threads in LANES:
             workers.set_threads(threads)
             team.append((stack.enter_context(workers.Worker()), backend))
-            team[-1][0].call(warm_up, backend)
         lines = []
         for name, corner in corners.items():
             click.echo(name, err=True)
