@@ -80,7 +80,7 @@ def test_the_sums_are_exact_to_the_last_step(rows, levels, step):
     np.testing.assert_array_equal(after[0], field_on(model, after, 0) > 0)
 
 
-@pytest.mark.parametrize("peak", [0.1, 2])
+@pytest.mark.parametrize("peak", [0.1, 2], ids=["all-packed", "one-packed"])
 def test_a_chain_is_the_same_alone_or_in_a_crowd(peak):
     """One chain goes by its flips, and a block of noisy ones is counted afresh."""
     model = model_of((200, 150, 70), 0.02)

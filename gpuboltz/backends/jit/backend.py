@@ -143,7 +143,7 @@ class NumbaBackend(NumpyBackend):
         assert isinstance(machine, JitMachine)
         space, units, dial = self._space, machine.model.units, dial_of(clock)
         flat, gradients, means = statistics_of(machine, lambda size: space.array("statistics", (size,)))
-        learning.statistics(space, optimiser, positive, negative, gradients, means)
+        learning.statistics(space, machine.model.weights, optimiser, positive, negative, gradients, means)
         if isinstance(units, Gaussian):
             on_host(precision_gradient, optimiser.rule, positive[0], negative[0], gradients[-1])
         if reduce:

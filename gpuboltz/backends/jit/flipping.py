@@ -82,7 +82,12 @@ def _run(
     units, words = rounded.units, rounded.units // LANES
     # The extra cache line keeps the chains of a wide model out of each other's cache sets.
     sizes = Block(
-        sums=units + LANES, flips=units + LANES, ends=words, state=words, free=words, random=4 * LANES
+        sums=units * min(len(widths) - 1, 2) + 3 * LANES,
+        flips=units + LANES,
+        ends=words,
+        state=words,
+        free=words,
+        random=4 * LANES,
     )
     scratch = [
         space.array(name, (tasks * (block + ceil_div(GAP, size)), size), np.int32)

@@ -27,7 +27,7 @@ from gpuboltz.backends.jit.compiler import (
 from gpuboltz.backends.jit.maths import FACTORS, LOG2_E, Generator, Key, exp2, generator, is_on, uniform
 from gpuboltz.backends.jit.memory import load, load_clipped, matrix_at, store, store_clipped
 from gpuboltz.backends.jit.rounding import FOUR_FIT, SCALE, START, WIDTH, padded
-from gpuboltz.backends.jit.sums import Block, add_means, clear, neighbours, refresh
+from gpuboltz.backends.jit.sums import Block, add_means, inputs, neighbours, refresh
 from gpuboltz.backends.jit.tape import Kernel
 from gpuboltz.backends.jit.tempered import BASE, OWN
 from gpuboltz.backends.jit.vectors import (
@@ -71,7 +71,7 @@ def _save(random: Ints2, chain: int, state: Generator) -> None:
 
 @inline
 def _read(block: Block, chain: int, start: int, values: Floats2, clamp: Floats2, row: int, on: bool) -> bool:
-    """Begin one layer at 0 with no input, then flip its ones if ``on``. True if it holds any means."""
+    """Begin one layer at 0, then flip its ones if ``on``. True if it holds any means."""
     width, end, means = values.shape[1], start, 0
     for unit in range(0, padded(width), LANES):
         word, state = (start + unit) // LANES, 0
@@ -84,7 +84,6 @@ def _read(block: Block, chain: int, start: int, values: Floats2, clamp: Floats2,
             free &= ~bits(load_clipped(clamp, (row, unit), LANES) > 0)
         end = _list_flips(block.flips, chain, end, unit, state, state)
         block.state[chain, word], block.free[chain, word], block.ends[chain, word] = state, free, end
-    clear(block, chain, start, width)
     return means != 0
 
 
@@ -106,7 +105,7 @@ def _write(block: Block, chain: int, start: int, values: Floats2, row: int) -> N
 
 @inline
 def _draw(
-    block: Block, chain: int, start: int, width: int, biases: Floats2, step: float, beta: float
+    block: Block, chain: int, start: int, width: int, twice: bool, biases: Floats2, step: float, beta: float
 ) -> None:
     """Draw one layer, whose input is ``step`` times its sums, and list its flips."""
     random = block.random
@@ -119,7 +118,7 @@ def _draw(
     own, base = -LOG2_E * beta, -LOG2_E * (1 - beta)
     for unit in range(start, start + width, LANES):
         bias = fma(load(biases, (OWN, unit), LANES), own, load(biases, (BASE, unit), LANES) * base)
-        against = fma(convert(load(block.sums, (chain, unit), LANES), float32), own * step, bias)
+        against = fma(inputs(block, chain, unit, twice), own * step, bias)
         u, state = uniform(state)
         block.ends[chain, uint32(unit) // LANES] = bits(is_on(u, against))
     _save(random, chain, state)
@@ -135,7 +134,15 @@ def _draw(
 
 @inline
 def _summed_gain(
-    sums: Ints2, chain: int, start: int, width: int, biases: Floats2, step: float, old: float, new: float
+    block: Block,
+    chain: int,
+    start: int,
+    width: int,
+    twice: bool,
+    biases: Floats2,
+    step: float,
+    old: float,
+    new: float,
 ) -> float:
     """The growth of a hidden layer's log-normaliser from beta ``old`` to ``new``."""
     gain = 0.0
@@ -143,8 +150,7 @@ def _summed_gain(
         before = after = full(1, float32, LANES)
         positive = full(0, float32, LANES)
         for unit in range(first, min(first + FACTORS, start + width), LANES):
-            inputs = convert(load(sums, (chain, unit), LANES), float32)
-            field = fma(inputs, step, load(biases, (OWN, unit), LANES))
+            field = fma(inputs(block, chain, unit, twice), step, load(biases, (OWN, unit), LANES))
             before = fma(before, exp2(fabs(field) * (-LOG2_E * old)), before)
             after = fma(after, exp2(fabs(field) * (-LOG2_E * new)), after)
             positive += where(field > 0, field, 0)
@@ -204,10 +210,11 @@ def run_chains(
             for turn in range(layers):
                 odd = turn < layers // 2
                 i = 2 * turn + 1 if odd else 2 * (turn - layers // 2)
-                start, width = layout[i, START], layout[i, WIDTH]
-                refresh(block, chains, table, layout, i, means, grid[FOUR_FIT] > 0)
-                if means and odd and sweep < 2:
-                    for source in neighbours(layout, i):
+                start, width, twice = layout[i, START], layout[i, WIDTH], 0 < i < layers - 1
+                for source in neighbours(layout, i):
+                    four_fit = grid[FOUR_FIT + min(source, i)] > 0
+                    refresh(block, chains, table, layout, source, i, not sweep, means, four_fit)
+                    if means and odd and sweep < 2:
                         values = matrix_at(addresses[source], rows, layout[source, WIDTH])
                         for chain in range(chains):
                             x = values[first + chain : first + chain + 1]
@@ -216,13 +223,13 @@ def run_chains(
                     if annealing:
                         old, beta = float64(betas[sweep]), float64(betas[sweep + 1])
                         if odd:
-                            gain = _summed_gain(block.sums, chain, start, width, biases, step, old, beta)
+                            gain = _summed_gain(block, chain, start, width, twice, biases, step, old, beta)
                         else:
                             gain = (beta - old) * _bias_gap(block.state, chain, start, width, biases)
                         log_weights[first + chain] += gain
                     else:
                         beta = betas[first + chain] if len(betas) else 1.0
-                    _draw(block, chain, start, width, biases, step, beta)
+                    _draw(block, chain, start, width, twice, biases, step, beta)
         for i in range(layers):
             values = matrix_at(addresses[i], rows, layout[i, WIDTH])
             for chain in range(chains):

@@ -9,9 +9,10 @@ from numba import float32, int32, types
 
 from gpuboltz.backends.jit.compiler import Flag, Float, Floats1, Floats2, Int, Longs1, Vec, inline
 from gpuboltz.backends.jit.dial import TICK
-from gpuboltz.backends.jit.machine import STEP_ROWS, JitMachine
+from gpuboltz.backends.jit.machine import JitMachine
 from gpuboltz.backends.jit.memory import claim, load, load_clipped, store, store_clipped
 from gpuboltz.backends.jit.product import product
+from gpuboltz.backends.jit.rounding import STEP_ROWS
 from gpuboltz.backends.jit.tape import Kernel
 from gpuboltz.backends.jit.vectors import LANES, PANEL, fabs, fma, full, lane_sum, sqrt, view, where
 from gpuboltz.backends.jit.workspace import (
@@ -31,6 +32,7 @@ Memory: TypeAlias = Annotated[tuple[Any, Any], types.UniTuple(types.float32[:, :
 
 def statistics(
     space: Workspace,
+    weights: list[np.ndarray],
     optimiser: Optimiser,
     positive: States,
     negative: States,
@@ -51,7 +53,7 @@ def statistics(
         threads = threads_for(space.threads, sum(counts) * width)
         _stack_phases(threads, ceil_div(width, PANEL), *phases, *shares, offset, *results)
         if i:
-            product(space, below.T, right, gradients[i - 1])
+            product(space, below.T, right, gradients[i - 1], claimed=weights[i - 1])
         below = left
 
 
@@ -76,7 +78,7 @@ def step(
         return values, gradients[n], memory, schedule, dial
 
     row_sums, column_sums = [], [NO_MATRIX]
-    for i, (weights, peaks) in enumerate(zip(model.weights, machine.peaks_by_matrix, strict=True)):
+    for i, (weights, peaks) in enumerate(zip(model.weights, machine.rounded.peaks, strict=True)):
         (rows, columns), tasks = weights.shape, len(peaks)
         row_sums.append(space.array(f"row sums {i}", (rows,)))
         column_sums.append(space.array(f"column sums {i}", (tasks, ceil_div(columns, LANES) * LANES)))

@@ -11,7 +11,15 @@ import numpy as np
 from numba import float32, int64, uint64
 
 from gpuboltz.backends.jit.compiler import Flag, Floats2, Int, Longs2, Vec, inline
-from gpuboltz.backends.jit.memory import load, load_clipped, on_stack, store, store_clipped, store_transposed
+from gpuboltz.backends.jit.memory import (
+    claim,
+    load,
+    load_clipped,
+    on_stack,
+    store,
+    store_clipped,
+    store_transposed,
+)
 from gpuboltz.backends.jit.tape import ALWAYS, Kernel
 from gpuboltz.backends.jit.vectors import (
     LANES,
@@ -24,9 +32,10 @@ from gpuboltz.backends.jit.vectors import (
     lowest_bit,
     where,
 )
-from gpuboltz.backends.jit.workspace import Workspace, ceil_div, rows_of, threads_for
+from gpuboltz.backends.jit.workspace import NO_MATRIX, Workspace, ceil_div, rows_of, threads_for
 
 DEPTH = 64  # the bits in a mask
+SMALL_RIGHT = 2**19
 HALF_PANEL = PANEL // 2
 BAND = 256  # the most rows in a task, whose partial sums stay in the second-level cache
 
@@ -38,9 +47,14 @@ def product(
     out: np.ndarray,
     add: bool = False,
     when: np.ndarray = ALWAYS,
+    claimed: np.ndarray = NO_MATRIX,
 ) -> np.ndarray:
     """``out = left @ right``, or ``+=`` if ``add``. Either side may be a transposed view, and may have
-    rows or columns past those of ``out``, as padding."""
+    rows or columns past those of ``out``, as padding.
+
+    ``claimed`` is a matrix of the shape of ``out`` that the next kernel writes. Taking its cache lines from
+    other cores is slow, and is overlapped with this work.
+    """
     (rows, columns), inner = out.shape, len(right)
     assert left.shape[1] == inner and len(left) >= rows and right.shape[1] >= columns
     if not rows:
@@ -55,10 +69,13 @@ def product(
         return out
     masks = space.array("masks", (blocks, ceil_div(rows, LANES) * LANES), np.int64)
     bands, threads = ceil_div(rows, BAND), threads_for(space.threads, (rows + 8) * inner * columns // 32)
-    if rows >= LANES * threads and (bands > 1 or panels % threads or add):
-        bands = ceil_div(bands, threads) * threads  # each thread takes its own rows
+    # Threads that split the rows each read all of the right side, but share no other cache line.
+    if rows >= LANES * threads and (bands > 1 or panels % threads or add or right.size <= SMALL_RIGHT):
+        bands = ceil_div(bands, threads) * threads
     _mask(threads_for(threads, left.size), ceil_div(rows, LANES), *_stored(left), masks, when=when)
-    _multiply(threads, bands * panels, *_stored(left), masks, *_stored(right), out, add, bands, when=when)
+    _multiply(
+        threads, bands * panels, *_stored(left), masks, *_stored(right), out, add, claimed, bands, when=when
+    )
     return out
 
 
@@ -131,6 +148,7 @@ def _multiply_panel(
     transposed: bool,
     out: Floats2,
     add: bool,
+    claimed: Floats2,
     first: int,
     last: int,
     column: int,
@@ -144,6 +162,9 @@ def _multiply_panel(
         return left[0, uint64(row * down + (block * DEPTH + k) * across)]
 
     def resume(block: int, row: int) -> Vec:
+        if len(claimed) and block < 2:
+            for line in range(0, lanes // 2, LANES):
+                claim(claimed, (row, column + block * lanes // 2 + line))
         if block:
             return load(partial, (row - first, 0), lanes)
         return load_clipped(out, (row, column), lanes) if add else full(0, float32, lanes)
@@ -195,13 +216,27 @@ def _multiply(
     transposed: Flag,
     out: Floats2,
     add: Flag,
+    claimed: Floats2,
     bands: Int,
 ) -> None:
     band, column = divmod(task * PANEL, (out.shape[1] + PANEL - 1) // PANEL * PANEL)
     first, last = band * len(out) // bands, (band + 1) * len(out) // bands
     if out.shape[1] - column > HALF_PANEL:
-        _multiply_panel(left, left_transposed, masks, right, transposed, out, add, first, last, column, PANEL)
+        _multiply_panel(
+            left, left_transposed, masks, right, transposed, out, add, claimed, first, last, column, PANEL
+        )
     else:
         _multiply_panel(
-            left, left_transposed, masks, right, transposed, out, add, first, last, column, HALF_PANEL
+            left,
+            left_transposed,
+            masks,
+            right,
+            transposed,
+            out,
+            add,
+            claimed,
+            first,
+            last,
+            column,
+            HALF_PANEL,
         )

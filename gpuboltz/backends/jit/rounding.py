@@ -8,25 +8,28 @@ half, and the weight to unit j, plus ZERO so that it is not negative, in its low
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numba import float32, int32
 
 from gpuboltz.backends.jit.compiler import Floats1, Floats2, Int, Ints3, Longs1, Vec, inline
 from gpuboltz.backends.jit.dial import RECORD_AGAIN
-from gpuboltz.backends.jit.memory import load_clipped, on_stack, store, store_transposed
+from gpuboltz.backends.jit.memory import load_clipped, on_stack, prefetch, store, store_transposed
 from gpuboltz.backends.jit.tape import Kernel
 from gpuboltz.backends.jit.vectors import LANES, PANEL, convert, full, rint
 from gpuboltz.backends.jit.workspace import aligned, ceil_div
 
 HALF = PANEL // 2
 ZERO = 2**15
+QUARTER = (ZERO - 1) // 4
 GROUP = 64  # a panel's rows are padded to a multiple of this
+STEP_ROWS = 56  # per task of an update: a constant, so that sums run in one order on any number of threads
 PRIVATE_BYTES = 2**23  # the most that a table for each thread may take in all
 COARSEST_STEP = 2.0**-10  # a model whose weights need a coarser grid is sampled in float32
 SMALL_WEIGHT = 1.0  # up to here, a grid of 2^-13 or finer leaves room for the sum of four weights in 16 bits
 
-SCALE, FOUR_FIT = range(2)  # the entries of ``Rounded.grid``
+SCALE, FOUR_FIT = range(2)  # in ``Rounded.grid``; the second is the first of a flag for each matrix
 
 # The columns of ``Rounded.layout``, which has a row per layer.
 WIDTH = 0
@@ -56,16 +59,20 @@ class Rounded:
         self.tables = aligned((copies, rows, HALF), np.int32)
         most_inputs = max(map(sum, zip((0, 0, *widths), (*widths, 0, 0), strict=True)))
         self._levels = min(ZERO - 1, (2**31 - 1) // most_inputs)  # so that no int32 sum can overflow
-        self.grid = np.zeros(2, np.float32)
+        # Per matrix, a row for each STEP_ROWS of its own. The largest entry is its largest magnitude, or NaN.
+        self._ends = np.cumsum([0, *(ceil_div(width, STEP_ROWS) for width in widths[:-1])], dtype=np.int64)
+        self._all_peaks = np.zeros((self._ends[-1], LANES), np.float32)
+        self.peaks = np.split(self._all_peaks, self._ends[1:-1])
+        self.grid = np.zeros(len(widths), np.float32)
 
     @property
     def scale(self) -> np.ndarray:
         """One number: the integers per unit of weight, or 0 if 16 bits cannot hold the weights."""
         return self.grid[SCALE : SCALE + 1]
 
-    def fill(self, weights: list[np.ndarray], peaks: np.ndarray, dial: np.ndarray) -> None:
-        """Round ``weights``, whose largest magnitude is the largest of ``peaks``."""
-        _choose_grid(1, 1, peaks, self._levels, self.grid, dial)
+    def fill(self, weights: list[np.ndarray], dial: np.ndarray) -> None:
+        """Round ``weights``, given their ``peaks``."""
+        _choose_grid(1, 1, self._all_peaks, self._ends, self._levels, self.grid, dial)
         for i, matrix in enumerate(weights):
             up, down = self.layout[i + 1, FROM_BELOW], self.layout[i, FROM_ABOVE]
             tasks = len(self.tables) * ceil_div(len(matrix), PANEL)
@@ -75,18 +82,24 @@ class Rounded:
         return np.rint(weights * self.scale) / self.scale
 
 
-@Kernel
-def _choose_grid(task: Int, peaks: Floats2, levels: Int, grid: Floats1, dial: Longs1) -> None:
+@inline
+def _largest(peaks: Floats2) -> Any:
     peak = float32(1e-6)
     for size in peaks.flat:
         if size > peak or size != size:
             peak = size
+    return peak
+
+
+@Kernel
+def _choose_grid(task: Int, peaks: Floats2, ends: Longs1, levels: Int, grid: Floats1, dial: Longs1) -> None:
+    peak = _largest(peaks)
     fits = peak <= COARSEST_STEP * levels
     if fits != (grid[SCALE] > 0):
         dial[RECORD_AGAIN] = 1
-    small = peak <= SMALL_WEIGHT
-    grid[SCALE] = min(levels, (ZERO - 1) // (4 if small else 1)) / peak if fits else 0
-    grid[FOUR_FIT] = small
+    grid[SCALE] = min(levels, QUARTER if peak <= SMALL_WEIGHT else levels) / peak if fits else 0
+    for i in range(len(ends) - 1):
+        grid[FOUR_FIT + i] = _largest(peaks[ends[i] : ends[i + 1]]) * grid[SCALE] < QUARTER + 0.25
 
 
 @inline
@@ -125,12 +138,15 @@ def _round(task: Int, weights: Floats2, grid: Floats1, tables: Ints3, up: Int, d
     copy, panel = divmod(task, (rows + PANEL - 1) // PANEL)
     table, down = tables[copy], panel_row(down, panel, columns)
     for i in range(0, HALF, LANES):
+        ahead = LANES if i + LANES < HALF else LANES + HALF  # to the rows of the next turn
         for left in range(0, columns, PANEL):
             upward = panel_row(up, left // PANEL, rows)
             for j in range(0, HALF, LANES):
                 column = left + j
                 for line in range(LANES):
                     row = panel * PANEL + i + line
+                    for corner in range(4):
+                        prefetch(weights, (row + ahead + corner // 2 * HALF, column + corner % 2 * HALF))
                     a = _integers(weights, scale, row, column)
                     b = _integers(weights, scale, row, column + HALF)
                     c = _integers(weights, scale, row + HALF, column)

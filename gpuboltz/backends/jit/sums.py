@@ -30,7 +30,7 @@ PAIR = 2 * LANES
 class Block(NamedTuple):
     """The chains that advance together: each array has a row per chain. A word is LANES units."""
 
-    sums: Ints2  # per unit, its input
+    sums: Ints2  # per unit, its input from one neighbour; then as many again, for the other
     flips: Ints2  # from each layer's start, the units that last flipped; the sign bit means "to 0"
     ends: Ints2  # per word, where the list of flips ends once that word is drawn
     state: Ints2  # per word, a bit per unit
@@ -44,43 +44,57 @@ def neighbours(layout: Longs2, layer: int) -> range:
 
 
 @inline
-def clear(block: Block, chain: int, start: int, width: int) -> None:
-    for unit in range(start, start + width, PANEL):
-        store(block.sums, (chain, unit), full(0, int32, PANEL))
+def place(block: Block, layout: Longs2, source: int, target: int) -> int:
+    """Where the target's sums from this source start. A layer with two neighbours has two lots."""
+    return layout[target, START] + (block.flips.shape[1] if 0 < target < source else 0)
+
+
+@inline
+def inputs(block: Block, chain: int, unit: int, twice: bool) -> Vec:
+    """From one neighbour, or from two."""
+    sums = load(block.sums, (chain, unit), LANES)
+    if twice:
+        sums += load(block.sums, (chain, unit + block.flips.shape[1]), LANES)
+    return convert(sums, float32)
 
 
 @inline
 def refresh(
-    block: Block, chains: int, table: Ints2, layout: Longs2, target: int, means: bool, four_fit: bool
+    block: Block,
+    chains: int,
+    table: Ints2,
+    layout: Longs2,
+    source: int,
+    target: int,
+    first: bool,
+    means: bool,
+    four_fit: bool,
 ) -> None:
-    """Bring a layer's sums up to date with its neighbours, by the cheaper of two ways to the same result.
+    """Bring the target's sums up to date with a neighbour, by the cheaper of two ways to the same result.
 
-    Only the first keeps the input from ``means``.
+    Only the first keeps the input from ``means``. At the ``first`` call, the flips are those from zeros.
     """
-    flips = units = 0
-    for source in neighbours(layout, target):
-        start, width = layout[source, START], layout[source, WIDTH]
-        units += padded(width)
-        for chain in range(chains):
-            flips += block.ends[chain, (start + width - 1) // LANES] - start
+    start, width, sums = layout[source, START], layout[source, WIDTH], place(block, layout, source, target)
+    flips = 0
+    for chain in range(chains):
+        flips += block.ends[chain, (start + width - 1) // LANES] - start
     # Counting afresh costs what a quarter of the units flipping would, and its tables about 20 more chains.
-    # Both are halved where the tables stay packed.
-    afresh = (7 if four_fit else 4) * flips > units * (chains + 20) and not means
-    for chain in range(chains if afresh else 0):
-        clear(block, chain, layout[target, START], layout[target, WIDTH])
-    for source in neighbours(layout, target):
-        start, width = layout[source, START], layout[source, WIDTH]
-        for column in range(0, layout[target, WIDTH], PANEL):
-            panel, unit = table[_top(layout, source, target, column) :], layout[target, START] + column
-            words = min(layout[target, WIDTH] - column, HALF)  # of each row, those in use
-            if afresh and four_fit:
-                _add_packed_states(block, chains, panel, start, width, unit, words)
-            elif afresh:
-                _add_states(block, chains, panel, start, width, unit, words)
-            elif words <= LANES:
-                _add_flips(block, chains, panel, start, width, unit, LANES)
-            else:
-                _add_flips(block, chains, panel, start, width, unit, HALF)
+    # It costs less where the tables stay packed.
+    afresh = (7 if four_fit else 4) * flips > padded(width) * (chains + 20) and not means
+    for chain in range(chains if afresh or first else 0):
+        for unit in range(sums, sums + layout[target, WIDTH], PANEL):
+            store(block.sums, (chain, unit), full(0, int32, PANEL))
+    for column in range(0, layout[target, WIDTH], PANEL):
+        panel, unit = table[_top(layout, source, target, column) :], sums + column
+        words = min(layout[target, WIDTH] - column, HALF)  # of each row, those in use
+        if afresh and four_fit:
+            _add_states(block, chains, panel, start, width, unit, words, LANES)
+        elif afresh:
+            _add_states(block, chains, panel, start, width, unit, words, PAIR)
+        elif words <= LANES:
+            _add_flips(block, chains, panel, start, width, unit, LANES)
+        else:
+            _add_flips(block, chains, panel, start, width, unit, HALF)
 
 
 @inline
@@ -120,56 +134,38 @@ def _add_flips(
 
 @inline
 def _add_states(
-    block: Block, chains: int, panel: Ints2, start: int, width: int, unit: int, words: int
+    block: Block, chains: int, panel: Ints2, start: int, width: int, unit: int, words: int, lanes: int
 ) -> None:
-    """Add the rows of the units that are on, four units at a time, from a table of all their subsets."""
-    subsets = on_stack(int32, SUBSETS, PAIR)
+    """Add the rows of the units that are on, four units at a time, from a table of all their subsets.
+
+    A subset is LANES packed words if its sums fit in them, and otherwise a PAIR of low and high halves.
+    """
+    subsets, packed = on_stack(int32, SUBSETS, lanes), lanes == LANES
     for first in range(0, width, GROUP):
         word = (start + first) // LANES
         for column in range(0, words, LANES):
             for four in range(GROUP // 4):
-                store(subsets, (16 * four, 0), full(0, int32, PAIR))
+                store(subsets, (16 * four, 0), full(ZERO if packed else 0, int32, lanes))
                 for bit in range(4):
                     row = first + 4 * four + bit
                     prefetch(panel, (row + GROUP, column))
-                    low, high = unpack(load(panel, (row, column), LANES))
+                    line = load(panel, (row, column), LANES)
+                    low, high = (line - ZERO, line) if packed else unpack(line)
                     for without in range(16 * four, 16 * four + (1 << bit)):
                         within = without + (1 << bit)
                         store(subsets, (within, 0), load(subsets, (without, 0), LANES) + low)
-                        store(subsets, (within, LANES), load(subsets, (without, LANES), LANES) + high)
+                        if not packed:
+                            store(subsets, (within, LANES), load(subsets, (without, LANES), LANES) + high)
             for chain in range(chains):
                 low = high = full(0, int32, LANES)
                 for four in range(GROUP // 4):
                     on = block.state[chain, uint32(word) + four // 4] >> four % 4 * 4 & 15
-                    low += load(subsets, (16 * four + on, 0), LANES)
-                    high += load(subsets, (16 * four + on, LANES), LANES)
-                _add(block.sums, chain, unit + column, low, high)
-
-
-@inline
-def _add_packed_states(
-    block: Block, chains: int, panel: Ints2, start: int, width: int, unit: int, words: int
-) -> None:
-    subsets = on_stack(int32, SUBSETS, LANES)
-    for first in range(0, width, GROUP):
-        word = (start + first) // LANES
-        for column in range(0, words, LANES):
-            for four in range(GROUP // 4):
-                store(subsets, (16 * four, 0), full(ZERO, int32, LANES))
-                for bit in range(4):
-                    row = first + 4 * four + bit
-                    prefetch(panel, (row + GROUP, column))
-                    line = load(panel, (row, column), LANES) - ZERO
-                    for without in range(16 * four, 16 * four + (1 << bit)):
-                        store(subsets, (without + (1 << bit), 0), load(subsets, (without, 0), LANES) + line)
-            for chain in range(chains):
-                total = high = full(0, int32, LANES)
-                for four in range(GROUP // 4):
-                    on = block.state[chain, uint32(word) + four // 4] >> four % 4 * 4 & 15
                     line = load(subsets, (16 * four + on, 0), LANES)
-                    total += line
-                    high += line >> 16
-                _add(block.sums, chain, unit + column, total - (high << 16) - ZERO * GROUP // 4, high)
+                    low += line
+                    high += line >> 16 if packed else load(subsets, (16 * four + on, LANES), LANES)
+                if packed:
+                    low -= (high << 16) + ZERO * GROUP // 4
+                _add(block.sums, chain, unit + column, low, high)
 
 
 @inline
@@ -193,5 +189,5 @@ def add_means(
                 low = fma(mean, convert(weights[0], float32), low)
                 high = fma(mean, convert(weights[1], float32), high)
                 means &= means - 1
-        unit = layout[target, START] + column
+        unit = place(block, layout, source, target) + column
         _add(block.sums, chain, unit, convert(rint(low), int32), convert(rint(high), int32))
