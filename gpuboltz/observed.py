@@ -60,7 +60,7 @@ def effective_rows(data: Dataset) -> float:
     weights = data.weights
     if weights is None:
         return len(data)
-    if np.array_equal(weights, np.rint(weights)):
+    if weights.max() < 2**52 and np.array_equal(weights, np.rint(weights)):  # any larger float is whole
         return float(weights.sum())
     return float(weights.sum() ** 2 / (weights**2).sum())
 

@@ -6,6 +6,9 @@ from hypothesis import strategies as st
 from gpuboltz.data import Reading, load
 from gpuboltz.data.split import split_rows
 from gpuboltz.errors import GpuboltzError
+from gpuboltz.observed import effective_rows
+from gpuboltz.training.plan import Plan
+from gpuboltz.training.settings import Settings
 
 
 @given(seed=st.integers(0, 100), width=st.integers(9, 21))
@@ -42,3 +45,17 @@ def test_weights_beyond_float32_are_refused(scale):
     rows = load(np.column_stack([np.full(4, scale), np.eye(4)]), Reading(weights="1"))
     with pytest.raises(GpuboltzError, match="divide them all"):
         split_rows(rows, 0, np.random.default_rng(0))
+
+
+def test_huge_boltzmann_factors_are_not_counts():
+    rows, factors = np.eye(8), np.exp(np.linspace(0, 1, 8))
+    small, huge = (load(np.c_[rows, scale * factors], Reading(weights="9")) for scale in (1, 1e25))
+    assert 7 < effective_rows(small) < 8
+    assert effective_rows(huge) == pytest.approx(effective_rows(small))
+
+
+def test_validating_on_the_training_rows_is_called_out(caplog):
+    rows = np.random.default_rng(0).integers(0, 2, (40, 8))
+    for valid, expected in ((rows[:20] ^ 1, False), (rows, True)):
+        Plan.make(load(rows), load(valid), None, Settings())
+        assert ("not held out" in caplog.text) == expected

@@ -35,7 +35,9 @@ def read_idx(file: File) -> np.ndarray:
 
 def _mnist(split: str, content: str) -> np.ndarray:
     if split not in ("train", "test"):
-        raise GpuboltzError(f"MNIST has the splits 'train' and 'test', not {split!r}")
+        raise GpuboltzError(
+            f"MNIST has 'train' and 'test' rows, but no {split!r} rows: --holdout sets some aside"
+        )
     prefix = "train" if split == "train" else "t10k"
     return read_idx(File(Path(__file__).with_name("mnist") / f"{prefix}-{content}-ubyte.gz"))
 

@@ -43,6 +43,8 @@ class Plan:
         settled = _agreeing_with(init, settings) if init else settings
         if valid is not None and settings.holdout:
             raise GpuboltzError("give either --valid or --holdout, not both")
+        if valid is not None and valid.digest == data.digest:
+            log.warning("--valid holds the same rows as --data, so its scores are not held out")
         holdout = default_holdout(len(data)) if settings.holdout is None else settings.holdout
         holdout = 0.0 if valid is not None else holdout
         split = split_rows(data, holdout, np.random.default_rng(derived_seed(settings.seed, "split")))
