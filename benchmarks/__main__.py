@@ -19,7 +19,7 @@ from benchmarks.workers import Worker
 from benchmarks.workloads import WORKLOADS, Workload
 from gpuboltz import GpuboltzError
 
-BACKENDS = {"cpu": ["numba", "numpy"], "cuda": ["cuda"]}
+BACKENDS = {"cpu": ["numba", "one thread", "numpy"], "cuda": ["cuda"]}
 PEERS = {"cpu": ["rbms", "scikit-learn", "pytorch"], "cuda": ["rbms", "pytorch"]}
 HEAVY_REPEATS = 3
 

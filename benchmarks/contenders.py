@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from importlib import import_module
 from importlib.metadata import version
@@ -35,6 +36,9 @@ class Contender(Protocol):
 def open_contender(name: str, device: str) -> Contender:
     if name in NAMES:
         return Gpuboltz(name)
+    if name == "one thread":
+        os.environ["NUMBA_NUM_THREADS"] = "1"  # each contender has a process of its own
+        return Gpuboltz("numba")
     if name == "pytorch":
         return import_module("benchmarks.pytorch").TunedPyTorch(device)
     return Rbms(device) if name == "rbms" else ScikitLearn()

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from benchmarks.workloads import MILESTONES, TARGETS
+from benchmarks.workloads import TARGETS
 
 
 @dataclass
@@ -106,17 +106,14 @@ def _verdicts(results: Results) -> Iterator[list[str]]:
                 yield [*goal, "", "not measured"]
                 continue
             ratio = min(row.speed_up(ours, peer)[0] for row in rows)
-            verdict = "met" if ratio >= targets[workload] else "missed"
-            if verdict == "missed" and (lower := MILESTONES.get((ours, peer), {}).get(workload)):
-                verdict += f"; the first goal of {lower}x is {'met' if ratio >= lower else 'missed too'}"
-            yield [*goal, f"{ratio:.2f}x", verdict]
+            yield [*goal, f"{ratio:.2f}x", "met" if ratio >= targets[workload] else "missed"]
 
 
 def save_chart(results: Results, path: Path) -> None:
     from matplotlib.figure import Figure
 
     ours, rows = results.backend, [row for row in results.rows if results.backend in row.seconds]
-    others = [name for name in results.contenders if name != ours]
+    others = [name for name in results.contenders if name not in (ours, "one thread")]
     figure = Figure(figsize=(8, 1.6 + 0.36 * len(rows)), layout="constrained")
     axes = figure.subplots()
     for n, (name, marker) in enumerate(zip(others, "osD^", strict=False)):

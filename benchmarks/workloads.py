@@ -79,15 +79,10 @@ TARGETS: dict[tuple[str, str], dict[str, float]] = {
     ("numba", "pytorch"): {"cd15": 3, "wide": 1}
     | dict.fromkeys(["cd1", "genomes", "sample-64", "sample-10000", "ais", "dbm"], 2),
     ("numba", "numpy"): dict.fromkeys(WORKLOADS, 1),
+    ("numba", "one thread"): dict.fromkeys(WORKLOADS, 1.7),
     ("numpy", "rbms"): {"cd15": 2.5},
     ("cuda", "rbms"): {"cd1": 10, "wide": 2, "sample-10000": 2}
     | dict.fromkeys(["cd15", "genomes", "sample-64", "ais"], 20),
     ("cuda", "pytorch"): {"cd1": 2, "wide": 1, "sample-10000": 1}
     | dict.fromkeys(["cd15", "genomes", "sample-64", "ais", "dbm"], 3),
-}
-# Earlier, lower goals that the targets above include. They are judged when the higher one is missed.
-MILESTONES = {
-    ("numba", "rbms"): {"cd15": 6, "ais": 4},
-    ("numba", "scikit-learn"): {"sample-64": 5, "sample-10000": 5},
-    ("cuda", "rbms"): {"cd15": 5},
 }
