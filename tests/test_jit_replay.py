@@ -1,5 +1,6 @@
 """A replayed step must do what its Python would have done, to the bit."""
 
+
 import numpy as np
 import pytest
 
@@ -54,7 +55,9 @@ def test_replayed_training_equals_training_step_by_step(units, hidden, options):
     np.testing.assert_array_equal(learned(units, [range(STEPS)], 3, hidden=hidden, **options), apart)
 
 
-def test_weights_may_leave_the_flip_samplers_range_and_return():
+@pytest.mark.parametrize("watched", [True, False], ids=["a-step-at-once", "all-at-once"])
+def test_weights_may_leave_the_flip_samplers_range_and_return(monkeypatch, watched):
+    monkeypatch.setattr(tape, "SECONDS_PER_REPLAY", 1e6)
     backend, model = open_numba(), model_of(Bernoulli(), (20,))
     schedule = np.array([[rate, 0] for rate in (0, 0, 40, 0, 0, -40, 0, 0, 0)], "f4")
     positive, negative = ([np.zeros((1, width), "f4") for width in model.widths] for _ in range(2))
@@ -68,12 +71,13 @@ def test_weights_may_leave_the_flip_samplers_range_and_return():
         def step(clock):
             ranges.append(machine.can_flip())
             backend.gibbs(machine, chains, 1, Noise(clock, Stream.GIBBS))
-            tape.on_host(lambda: history.append(chains[0].copy()))
+            if watched:
+                tape.on_host(lambda: history.append(chains[0].copy()))
             backend.update(machine, optimiser, positive, negative, schedule, clock)
 
         history = []
         repeat(step)
-        return history, ranges
+        return [*history, chains[0]], ranges
 
     replayed, ranges = run(lambda step: backend.repeat(step, 1, range(len(schedule))))
     assert ranges == [True, False, True]  # and so six of the nine steps ran without their Python
