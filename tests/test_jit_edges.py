@@ -1,16 +1,18 @@
 """Paths of the Numba backend that small, tame models never take, judged by float64 arithmetic."""
 
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from scipy.special import expit
 
 from gpuboltz.backends.jit import machine, open_numba, rounding, workspace
-from gpuboltz.backends.protocol import Clock, Noise, Stream
+from gpuboltz.backends.protocol import Clock, Noise, Optimiser, Rule, Stream
 from gpuboltz.model import Layer, Model
 from gpuboltz.units import Bernoulli, Categorical, Gaussian
+from tests import truth
 from tests.test_jit import NOISE, field_on, model_of, sampled, states_of, trained
-from tests.truth import SIGMAS
+from tests.truth import MODELS, SIGMAS
 
 TOO_LARGE_TO_ROUND = 100
 
@@ -40,6 +42,17 @@ def annealed(model, chains, betas, *spans):
     for steps in spans:
         backend.anneal(backend.load(model), chains, np.array(betas, "f4"), steps, log_weights, NOISE)
     return chains, log_weights
+
+
+def test_without_a_base_the_learned_precision_holds_at_every_beta():
+    backend, model = open_numba(), replace(MODELS["gaussian"], base=None)
+    learner, phases = backend.load(model), (states_of(model, 4), [3 * x for x in states_of(model, 4)])
+    optimiser = Optimiser(Rule(4, 4), [np.zeros(width, "f4") for width in model.widths], [], [])
+    backend.update(learner, optimiser, *phases, np.array([[0.2, 0]], "f4"), Clock(0))
+    betas, learned = np.linspace(0, 1, 4, dtype="f4"), backend.unload(learner)
+    backend.free_energy(learner, phases[1], found := np.empty(4), betas)
+    exact = [-truth.log_sum(learned, {0: x}, beta) for x, beta in zip(phases[1][0], betas, strict=True)]
+    np.testing.assert_allclose(found, exact, atol=1e-4)
 
 
 @pytest.mark.parametrize("byte", [255, 71])

@@ -20,7 +20,7 @@ from gpuboltz.units import Bernoulli, Gaussian
 class JitMachine(Machine):
     rounded: Rounded
     biases: np.ndarray  # OWN and BASE, with each layer at its START; the model's own are views of this
-    precisions: np.ndarray  # of Gaussian visible units, likewise; empty for other units
+    precisions: np.ndarray  # of Gaussian visible units: OWN, and BASE if there is a base; else empty
     was_rounded: bool = False
 
     @classmethod
@@ -34,9 +34,10 @@ class JitMachine(Machine):
         for start, own, base in zip(rounded.layout[:, START], model.layers, model.base_layers(), strict=True):
             biases[:, start : start + own.width] = own.bias, base.bias
             parameters.append(biases[OWN, start : start + own.width])
-            if isinstance(own.units, Gaussian) and isinstance(base.units, Gaussian):
-                precisions = np.array([own.units.precision, base.units.precision], np.float32)
-        parameters += [precisions[OWN]] if precisions.size else []
+        if isinstance(model.units, Gaussian):
+            kinds = model.units, model.base and model.base.units
+            precisions = np.array([u.precision for u in kinds if isinstance(u, Gaussian)], np.float32)
+            parameters.append(precisions[OWN])
         return cls(model.with_parameters(parameters), parameters, rounded, biases, precisions)
 
     def tempered(self, i: int, betas: np.ndarray) -> Tempered:

@@ -13,7 +13,7 @@ from gpuboltz.backends.jit.vectors import LANES, fma
 OWN, BASE, PRECISIONS, BETAS = range(4)
 
 _VECTOR = types.float32[::1]
-# The two biases; a Gaussian layer's two precisions, in rows; each chain's beta. The last two may be empty.
+# The two biases; a Gaussian layer's precisions, in rows; each chain's beta. The last two may be empty.
 Tempered: TypeAlias = Annotated[
     tuple[Any, ...], types.Tuple((_VECTOR, _VECTOR, types.float32[:, ::1], _VECTOR))
 ]
@@ -37,5 +37,7 @@ def field_of(layer: Tempered, unit: int, inputs: Vec, beta: float) -> Vec:
 
 @inline
 def precision_of(layer: Tempered, unit: int, beta: float) -> Vec:
-    both = layer[PRECISIONS]
-    return blend(load_clipped(both, (OWN, unit), LANES), load_clipped(both, (BASE, unit), LANES), beta)
+    """A model without a base has only the OWN row: it keeps its learned precision at every beta."""
+    rows = layer[PRECISIONS]
+    own, base = load_clipped(rows, (OWN, unit), LANES), load_clipped(rows, (len(rows) - 1, unit), LANES)
+    return blend(own, base, beta)
