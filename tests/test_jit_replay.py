@@ -1,10 +1,11 @@
 """A replayed step must do what its Python would have done, to the bit."""
 
+import sys
 
 import numpy as np
 import pytest
 
-from gpuboltz.backends.jit import open_numba, tape
+from gpuboltz.backends.jit import open_numba, tape, team
 from gpuboltz.backends.protocol import EVEN, Clock, Noise, Optimiser, Rule, Stream
 from gpuboltz.engine import Engine
 from gpuboltz.model import Layer, Model
@@ -107,3 +108,18 @@ def test_a_failed_step_leaves_no_recording_behind():
     with pytest.raises(ZeroDivisionError):
         open_numba().repeat(lambda clock: 1 / 0, 0, range(2))
     assert tape._thread.tape is None
+
+
+def test_ctrl_c_as_a_launch_begins_leaves_the_helpers_free():
+    """Python raises it when a built-in call returns, such as the one that claims the helpers."""
+    backend, x = open_numba(2), np.zeros((300, 300), "f4")
+
+    def interrupt(frame, event, _):
+        if event == "c_return" and frame.f_code is tape._run.__code__:
+            raise KeyboardInterrupt
+
+    backend.copy(x, x)
+    sys.setprofile(interrupt)  # which Python removes once it raises
+    with pytest.raises(KeyboardInterrupt):
+        backend.copy(x, x)
+    assert not team.team_of(2).callers

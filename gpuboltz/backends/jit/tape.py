@@ -126,15 +126,14 @@ def repeat(body: Callable[[Clock], None], seed: int, steps: range) -> None:
 
 
 def _run(threads: int, jobs: np.ndarray, dial: np.ndarray, steps: int) -> None:
-    team, play = team_of(threads), _player()
-    helped = threads > 1 and team.busy.acquire(blocking=False)
+    team, play, caller = team_of(threads), _player(), object()
     try:
-        if helped:
+        team.callers.append(caller)
+        if helped := threads > 1 and team.callers[0] is caller:
             team.wake()
         play(team.board, helped, jobs, dial, steps)
     finally:
-        if helped:
-            team.busy.release()
+        team.callers.remove(caller)
 
 
 @cache

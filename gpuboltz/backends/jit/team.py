@@ -40,7 +40,8 @@ class Team:
     def __init__(self, threads: int) -> None:
         self.threads = threads
         self.board = np.zeros((threads + 1, BOARD_WIDTH), np.int64)
-        self.busy = threading.Lock()
+        # The first has the board, and the rest work alone. Ctrl-C could leave a lock taken for good.
+        self.callers: list[object] = []
         self._wanted = threading.Event()
 
     @cached_property
@@ -62,7 +63,7 @@ class Team:
         while self._wanted.wait():
             assist(self.board, seat)
             self._wanted.clear()
-            if self.busy.locked():  # a job began while this thread was giving up
+            if self.callers:  # a job began while this thread was giving up
                 self._wanted.set()
 
 
