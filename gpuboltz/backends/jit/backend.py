@@ -114,14 +114,7 @@ class NumbaBackend(NumpyBackend):
             flipping.anneal(self._space, machine, chains, path, rest, log_weights, noise)
 
     def exchange(
-        self,
-        chains: States,
-        own: Array,
-        other: Array,
-        rungs: int,
-        parity: int,
-        accepted: Array,
-        noise: Noise,
+        self, chains: States, own: Array, other: Array, rungs: int, parity: int, accepted: Array, noise: Noise
     ) -> None:
         for i, state in enumerate(chains[::2]):
             threads, counts = threads_for(self.threads, state.size), accepted[: 0 if i else None]

@@ -11,13 +11,7 @@ from gpuboltz.backends.jit.machine import JitMachine
 from gpuboltz.backends.jit.maths import key_of
 from gpuboltz.backends.jit.sums import Block
 from gpuboltz.backends.jit.vectors import LANES
-from gpuboltz.backends.jit.workspace import (
-    NO_MATRIX,
-    Workspace,
-    ceil_div,
-    checked,
-    threads_for,
-)
+from gpuboltz.backends.jit.workspace import NO_MATRIX, Workspace, ceil_div, checked, threads_for
 from gpuboltz.backends.protocol import ODD, Clock, Noise, States
 
 CHAINS_IN_BLOCK = 256  # at most; they share each panel of weights while it is in cache
@@ -80,7 +74,7 @@ def _run(
     tasks = min(rows, threads * per_thread)
     block = ceil_div(rows, tasks * ceil_div(rows, tasks * CHAINS_IN_BLOCK))
     units, words = rounded.units, rounded.units // LANES
-    # The extra cache line keeps the chains of a wide model out of each other's cache sets.
+    # The extra cache lines keep the chains of a wide model out of each other's cache sets.
     sizes = Block(
         sums=units * min(len(widths) - 1, 2) + 3 * LANES,
         flips=units + LANES,

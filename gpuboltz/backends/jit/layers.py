@@ -18,15 +18,7 @@ from gpuboltz.backends.jit.dial import TICK
 from gpuboltz.backends.jit.maths import Key, generator, sigmoid, uniform
 from gpuboltz.backends.jit.memory import load_clipped, prefetch, store_clipped
 from gpuboltz.backends.jit.tape import Kernel
-from gpuboltz.backends.jit.vectors import (
-    LANES,
-    bits,
-    convert,
-    fabs,
-    fma,
-    lane_numbers,
-    where,
-)
+from gpuboltz.backends.jit.vectors import LANES, bits, convert, fabs, fma, lane_numbers, where
 from gpuboltz.backends.jit.workspace import rows_of
 
 

@@ -35,8 +35,8 @@ from gpuboltz.backends.jit.vectors import (
 from gpuboltz.backends.jit.workspace import NO_MATRIX, Workspace, ceil_div, rows_of, threads_for
 
 DEPTH = 64  # the bits in a mask
-SMALL_RIGHT = 2**19
-HALF_PANEL = PANEL // 2
+SMALL_RIGHT = 2**19  # numbers, which every core can keep in cache
+HALF_PANEL = PANEL // 2  # for a last panel that needs no more
 BAND = 256  # the most rows in a task, whose partial sums stay in the second-level cache
 
 
