@@ -147,3 +147,19 @@ def test_the_swaps_of_a_ladder_are_independent_and_keyed_by_their_row():
     accepted = swaps(4000)
     assert abs((accepted[::4] == accepted[2::4]).mean() - 0.5) < SIGMAS * 0.5 / np.sqrt(1000)
     np.testing.assert_array_equal(swaps(400, 3600), accepted[3600:])
+
+
+def test_annealing_after_an_update_weighs_the_new_model():
+    backend, rng = open_numba(), np.random.default_rng(0)
+    machine = backend.load(Model.from_arrays([rng.normal(size=(9, 7))], [np.zeros(9), np.zeros(7)]))
+
+    def log_weights(machine):
+        chains, found = backend.states(machine, 20), np.zeros(20)
+        backend.anneal(machine, chains, np.linspace(0, 1, 6, dtype="f4"), range(5), found, NOISE)
+        return found
+
+    log_weights(machine)
+    zeros = backend.states(machine, 1)
+    optimiser = Optimiser(Rule(1, 1), [x[0].copy() for x in zeros], [], [])
+    backend.update(machine, optimiser, [x + 1 for x in zeros], zeros, np.ones((1, 2), "f4"), Clock(0))
+    np.testing.assert_array_equal(log_weights(machine), log_weights(backend.load(backend.unload(machine))))

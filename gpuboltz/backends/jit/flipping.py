@@ -41,7 +41,7 @@ def anneal(
     noise: Noise,
 ) -> None:
     """Anneal the rounded model, with an importance step onto it and one back."""
-    path, sampled = path[steps.start : steps.stop + 1], machine.as_sampled()
+    path, sampled = path[steps.start : steps.stop + 1], machine.sampled
 
     def onto_sampled(beta: float) -> np.ndarray:
         energies, betas = np.empty((2, len(log_weights))), np.full(len(log_weights), beta, np.float32)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -50,6 +51,7 @@ class JitMachine(Machine):
         if self.model.units == Bernoulli():
             self.rounded.fill(self.model.weights, dial)
         self.was_rounded = True
+        vars(self).pop("sampled", None)
 
     def can_flip(self) -> bool:
         """Whether the flip sampler can serve this model."""
@@ -60,7 +62,8 @@ class JitMachine(Machine):
                 self.round(dial_of(Clock(0)))
         return self.rounded.scale[0] > 0
 
-    def as_sampled(self) -> JitMachine:
+    @cached_property
+    def sampled(self) -> JitMachine:
         """The model that the flip sampler draws from."""
         weights = [self.rounded.as_floats(matrix) for matrix in self.model.weights]
         return JitMachine.of(self.model.with_parameters([*weights, *self.model.biases]), self.rounded.threads)
