@@ -71,9 +71,14 @@ def test_mean_field_follows_every_pass_of_a_deep_stack(monkeypatch, depth, passe
     backend.relax(backend.load(model), states, passes)
     for i in range(1, depth + 1):
         x[i] = expit(model.biases[i] + (1 if i == depth else 2) * x[i - 1] @ model.weights[i - 1])
-    for i in passes * [*range(2, depth + 1, 2), *range(1, depth + 1, 2)]:
-        x[i] = expit(field_on(model, x, i))
-    np.testing.assert_allclose(np.hstack(states), np.hstack(x), atol=3e-4 if passes == 40 else 1e-2)
+    before = np.hstack(x)
+    for _ in range(passes):
+        before = np.hstack(x)
+        for i in (*range(2, depth + 1, 2), *range(1, depth + 1, 2)):
+            x[i] = expit(field_on(model, x, i))
+    # A row that is still on its way to a fixed point magnifies any rounding.
+    errors, moves = (np.abs(np.hstack(x) - other).max(axis=1) for other in (np.hstack(states), before))
+    assert (errors < (2e-4 + moves / 100 if passes == 40 else 1e-2)).all(), errors.max()
 
 
 def test_each_of_many_rows_has_its_own_beta_in_a_free_energy():

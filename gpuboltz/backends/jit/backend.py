@@ -87,6 +87,7 @@ class NumbaBackend(NumpyBackend):
             on_host(super().average, machine, states, parity)
 
     def relax(self, machine: Machine, states: States, passes: int) -> None:
+        assert isinstance(machine, JitMachine)
         if len(states) == 2:
             self.average(machine, states, ODD)
         else:

@@ -18,8 +18,10 @@ from gpuboltz.backends.jit.dial import TICK
 from gpuboltz.backends.jit.maths import Key, generator, sigmoid, uniform
 from gpuboltz.backends.jit.memory import load_clipped, prefetch, store_clipped
 from gpuboltz.backends.jit.tape import Kernel
-from gpuboltz.backends.jit.vectors import LANES, bits, convert, fabs, fma, lane_numbers, where
+from gpuboltz.backends.jit.vectors import LANES, bits, convert, fabs, fma, lane_numbers, rint, where
 from gpuboltz.backends.jit.workspace import rows_of
+
+SLACK = 0.75  # of a step. At a half, means near a midpoint would go on disturbing their neighbours.
 
 
 @Kernel
@@ -72,11 +74,11 @@ def settle(
     out: Floats2,
     seen: Floats2,
     news: Floats2,
-    settled: Float,
+    step: Float,
     moved: Floats1,
 ) -> None:
-    """``out`` = the means of Bernoulli units. Unless ``seen`` is empty, it follows the means that have
-    moved by more than ``settled``, ``news`` is how far it went, and ``moved[0]`` is set if it did."""
+    """``out`` = the means of Bernoulli units. Unless ``seen`` is empty, it follows the means in whole
+    multiples of ``step``, ``news`` is how far it went, and ``moved[0]`` is set if it did."""
     changes = 0
     for row in rows_of(task, size, len(out)):
         for unit in range(0, len(bias), LANES):
@@ -85,7 +87,7 @@ def settle(
             store_clipped(out, at, mean)
             if len(seen):
                 old = load_clipped(seen, at, LANES)
-                new = where(fabs(mean - old) < settled, old, mean)
+                new = where(fabs(mean - old) < step * SLACK, old, rint(mean * (1 / step)) * step)
                 store_clipped(seen, at, new)
                 store_clipped(news, at, new - old)
                 changes |= bits(new != old) & bits(lane_numbers() < len(bias) - unit)

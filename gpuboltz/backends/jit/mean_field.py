@@ -5,20 +5,23 @@ from __future__ import annotations
 import numpy as np
 
 from gpuboltz.backends.jit import layers
+from gpuboltz.backends.jit.machine import JitMachine
 from gpuboltz.backends.jit.product import product
+from gpuboltz.backends.jit.short_product import VALUE_BITS, short_product
 from gpuboltz.backends.jit.tape import ALWAYS
 from gpuboltz.backends.jit.workspace import NO_COLUMNS, Workspace, by_rows, checked
-from gpuboltz.backends.protocol import Machine, States
+from gpuboltz.backends.protocol import States
 
-# A mean this close to the value that its neighbours last saw does not disturb them. A pass gains at least
-# a bit, so the bar follows the passes asked for: training's few are no finer than this anyway.
-SETTLED_BITS = (10, 17)
+# Neighbours see a mean to so many bits, and finer changes do not disturb them. Each pass after the first
+# gains at least a bit, so the count follows the passes asked for, from VALUE_BITS up to this.
+MOST_BITS = 17
 
 
-def relax(space: Workspace, machine: Machine, states: States, passes: int) -> None:
+def relax(space: Workspace, machine: JitMachine, states: States, passes: int) -> None:
     model, rows, top = machine.model, len(states[0]), len(states) - 1
     hidden = range(1, top + 1)
-    settled = 2.0 ** -min(max(passes, SETTLED_BITS[0]), SETTLED_BITS[1])
+    bits = min(max(passes - 1, VALUE_BITS), MOST_BITS)
+    step, short = 2.0**-bits, bits == VALUE_BITS and machine.can_flip()
     inputs, seen = (
         {i: space.array(f"{name} {i}", (rows, model.widths[i])) for i in hidden} for name in ("input", "seen")
     )
@@ -27,16 +30,17 @@ def relax(space: Workspace, machine: Machine, states: States, passes: int) -> No
         layers.copy(*by_rows(space, zeros), NO_COLUMNS, 1, zeros)
 
     def send(values: np.ndarray, source: int, target: int, add: bool, when: np.ndarray = ALWAYS) -> None:
-        weights = model.weights[source] if source < target else model.weights[target].T
-        product(space, values, weights, inputs[target], add, when)
+        if source and short:
+            short_product(space, values, machine.rounded, source, target, inputs[target], add, when)
+        else:
+            weights = model.weights[source] if source < target else model.weights[target].T
+            product(space, values, weights, inputs[target], add, when)
 
     def settle(i: int, gain: float, turn: int, when: np.ndarray = ALWAYS) -> tuple[np.ndarray, np.ndarray]:
         """The changes that the neighbours should hear of, and a condition that there are any."""
         out, news = checked(states[i], *inputs[i].shape), space.array("news", inputs[i].shape)
         bias, mark = model.layers[i].bias, moved[turn, i : i + 1]
-        layers.settle(
-            *by_rows(space, out), inputs[i], gain, bias, out, seen[i], news, settled, mark, when=when
-        )
+        layers.settle(*by_rows(space, out), inputs[i], gain, bias, out, seen[i], news, step, mark, when=when)
         return news, mark
 
     for i in hidden:

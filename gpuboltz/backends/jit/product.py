@@ -68,7 +68,7 @@ def product(
         _turn(threads, ceil_div(rows, LANES), out, turned, True, when=when)
         return out
     masks = space.array("masks", (blocks, ceil_div(rows, LANES) * LANES), np.int64)
-    bands, threads = ceil_div(rows, BAND), threads_for(space.threads, (rows + 8) * inner * columns // 32)
+    bands, threads = ceil_div(rows, BAND), threads_for_product(space, rows, inner, columns)
     # Threads that split the rows each read all of the right side, but share no other cache line.
     if rows >= LANES * threads and (bands > 1 or panels % threads or add or right.size <= SMALL_RIGHT):
         bands = ceil_div(bands, threads) * threads
@@ -77,6 +77,16 @@ def product(
         threads, bands * panels, *_stored(left), masks, *_stored(right), out, add, claimed, bands, when=when
     )
     return out
+
+
+def threads_for_product(space: Workspace, rows: int, inner: int, columns: int) -> int:
+    return threads_for(space.threads, (rows + 8) * inner * columns // 32)
+
+
+@inline
+def worth_pairing(mask: int, following: int) -> bool:
+    """Two rows with much the same non-zeros share their loads, which otherwise limit the speed."""
+    return TWO_ROWS_FIT and 2 * count_bits(mask & following) > count_bits(mask | following)
 
 
 def _stored(matrix: np.ndarray) -> tuple[np.ndarray, bool]:
@@ -184,10 +194,8 @@ def _multiply_panel(
         while row < last:
             mask, following = masks[block, row], masks[block, row + 1] if row + 1 < last else 0
             total = resume(block, row)
-            # Two rows with much the same non-zeros share their loads, which otherwise limit the speed.
             # With half the sums, one row cannot keep the processor busy, so any two go together.
-            alike = 2 * count_bits(mask & following) > count_bits(mask | following)
-            paired = following != 0 if lanes < PANEL else TWO_ROWS_FIT and alike
+            paired = following != 0 if lanes < PANEL else worth_pairing(mask, following)
             if paired:
                 mask |= following
                 second = resume(block, row + 1)

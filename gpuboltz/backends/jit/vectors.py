@@ -157,6 +157,17 @@ def fma(code: Code, a: Any, b: Any, c: Any) -> Any:
     return code.call(f"llvm.fmuladd.{suffix(code.result)}", code.llvm(code.result), *operands)
 
 
+@instruction(_vector)
+def dot_halves(code: Code, a: Any, b: Any) -> Any:
+    """Of int32 words that each hold two int16: low times low, plus high times high."""
+    builder, count = code.builder, 2 * code.result.lanes
+    short, long = (ir.VectorType(ir.IntType(size), count) for size in (16, 32))
+    products = builder.mul(
+        *(builder.sext(builder.bitcast(x, short), long) for x in code.operands((a, b), code.result))
+    )
+    return builder.add(*(code.shuffle(products, products, range(half, count, 2)) for half in range(2)))
+
+
 @instruction(lambda mask, yes, no: _vector(yes, no) or Vector(types.float32, mask.lanes))
 def where(code: Code, mask: Any, yes: Any, no: Any) -> Any:
     return code.builder.select(*code.operands((mask, yes, no), code.result))
