@@ -86,6 +86,29 @@ def test_weights_may_leave_the_flip_samplers_range_and_return(monkeypatch, watch
     np.testing.assert_array_equal(replayed, expected)
 
 
+@pytest.mark.parametrize("last_rate", [0, np.nan])
+def test_mean_field_follows_weights_that_leave_16_bits_and_return(last_rate):
+    backend, model = open_numba(2), model_of(Bernoulli(), (140, 30))
+    rates = 0, 2, 0, 40, 0, 0, -40, 0, -2, 0, last_rate, 0
+    schedule, history = np.array([[rate, 0] for rate in rates], "f4"), []
+    optimiser = Optimiser(Rule(1, 1), [np.zeros(width, "f4") for width in model.widths], [], [])
+    machine = backend.load(model)
+    positive, negative, means = (backend.states(machine, rows) for rows in (1, 1, 50))
+    positive[1][0, 0] = positive[2][0, 0] = 1
+    means[0][:] = np.random.default_rng(0).random(means[0].shape)
+
+    def step(clock):
+        backend.relax(machine, means, 10)
+        tape.on_host(lambda: history.append((backend.unload(machine), np.hstack(means))))
+        backend.update(machine, optimiser, positive, negative, schedule, clock)
+
+    backend.repeat(step, 1, range(len(rates)))
+    assert [backend.load(then).can_flip() for then, _ in history[3:8]] == [True, False, False, False, True]
+    for then, replayed in history:
+        backend.relax(backend.load(then), means, 10)
+        np.testing.assert_array_equal(replayed, np.hstack(means))
+
+
 @pytest.mark.parametrize("most_jobs", [tape.MOST_JOBS, 3], ids=["recorded", "too-long"])
 def test_work_on_the_host_keeps_its_place_in_a_step(monkeypatch, most_jobs):
     monkeypatch.setattr(tape, "MOST_JOBS", most_jobs)

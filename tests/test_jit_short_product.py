@@ -16,11 +16,11 @@ from tests.test_jit import field_on, model_of, states_of
 WIDTHS = st.sampled_from([1, 15, 33, 64, 65, 128, 130, 300])
 
 
-def sent(model, values, source, target, out, add, threads):
+def sent(model, values, source, target, out, add, threads, when=ALWAYS):
     """The result, in memory with a guard row after it, and the integers per unit of weight."""
     machine, guarded = open_numba(threads).load(model), np.vstack([out, np.full_like(out[:1], 7)])
     assert machine.can_flip()
-    short_product(Workspace(threads), values, machine.rounded, source, target, guarded[:-1], add, ALWAYS)
+    short_product(Workspace(threads), values, machine.rounded, source, target, guarded[:-1], add, when)
     assert (guarded[-1] == 7).all()
     return guarded[:-1], machine.rounded.scale[0]
 
@@ -66,3 +66,22 @@ def test_mean_field_stays_in_float32_where_a_weight_is_too_large_to_round():
     backend.relax(backend.load(model), states, 10)
     for i in (1, 2):
         np.testing.assert_allclose(states[i], expit(field_on(model, states, i)), atol=1e-2)
+
+
+def test_a_layer_that_did_not_move_sends_nothing():
+    """Its scratch then still holds the changes of another layer."""
+    model = model_of((9, 70, 33), 0.3)
+    _, stale, before = states_of(model, 5)
+    after, _ = sent(model, stale, 1, 2, before, True, 1, when=np.zeros(1, "f4"))
+    np.testing.assert_array_equal(after, before)
+
+
+@pytest.mark.parametrize(("passes", "weight_seen"), [(10, 0), (11, 4e-4)])
+def test_weights_are_rounded_only_between_hidden_layers_and_up_to_ten_passes(passes, weight_seen):
+    model = Model.from_arrays([np.full((100, 100), 4e-4) for _ in range(2)], [np.zeros(100)] * 3)
+    backend, states = open_numba(2), states_of(model, 3)
+    model.weights[0][0, 0], states[0][:, 0] = 30, 0  # beside which the rest round to 0
+    backend.relax(backend.load(model), states, passes)
+    model.weights[1][:] = weight_seen
+    for i in (1, 2):
+        np.testing.assert_allclose(states[i], expit(field_on(model, states, i)), atol=1e-4)
