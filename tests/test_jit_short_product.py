@@ -49,13 +49,13 @@ def test_it_is_the_product_with_the_rounded_weights_on_any_threads(widths, ends,
 
 @pytest.mark.parametrize("weight", [-3, 3])
 def test_the_largest_changes_through_the_largest_weights_do_not_overflow(weight):
-    width = 300
-    biases = [np.zeros(1), np.full(width, 20.0), np.full(2, 0.5 - weight * width)]
-    model = Model.from_arrays([np.zeros((1, width)), np.full((width, 2), weight)], biases)
+    width, top = 300, 70
+    biases = [np.zeros(1), np.full(width, 20.0), np.full(top, 0.5 - weight * width)]
+    model = Model.from_arrays([np.zeros((1, width)), np.full((width, top), weight)], biases)
     backend, states = open_numba(2), states_of(model, 3)
     backend.relax(backend.load(model), states, 0)
     np.testing.assert_allclose(states[2], expit(0.5), atol=1e-4)
-    falling, _ = sent(model, np.full((3, width), -1, "f4"), 1, 2, np.zeros((3, 2), "f4"), False, 1)
+    falling, _ = sent(model, np.full((3, width), -1, "f4"), 1, 2, np.zeros((3, top), "f4"), False, 1)
     np.testing.assert_allclose(falling, -weight * width, rtol=1e-6)
 
 

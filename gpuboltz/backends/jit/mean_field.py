@@ -7,7 +7,7 @@ import numpy as np
 from gpuboltz.backends.jit import layers
 from gpuboltz.backends.jit.machine import JitMachine
 from gpuboltz.backends.jit.product import product
-from gpuboltz.backends.jit.short_product import VALUE_BITS, short_product
+from gpuboltz.backends.jit.short_product import NARROWEST, VALUE_BITS, short_product
 from gpuboltz.backends.jit.tape import ALWAYS
 from gpuboltz.backends.jit.workspace import NO_COLUMNS, Workspace, by_rows, checked
 from gpuboltz.backends.protocol import States
@@ -30,7 +30,7 @@ def relax(space: Workspace, machine: JitMachine, states: States, passes: int) ->
         layers.copy(*by_rows(space, zeros), NO_COLUMNS, 1, zeros)
 
     def send(values: np.ndarray, source: int, target: int, add: bool, when: np.ndarray = ALWAYS) -> None:
-        if source and short:
+        if source and short and model.widths[target] >= NARROWEST:
             short_product(space, values, machine.rounded, source, target, inputs[target], add, when)
         else:
             weights = model.weights[source] if source < target else model.weights[target].T

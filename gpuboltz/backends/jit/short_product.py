@@ -27,6 +27,7 @@ from gpuboltz.backends.jit.vectors import LANES, PANEL, bits, convert, dot_halve
 from gpuboltz.backends.jit.workspace import Workspace, ceil_div, checked
 
 VALUE_BITS = 9  # PANEL products of 2^9 and a 16-bit weight still fit in 32 bits
+NARROWEST = HALF + 1  # targets: the float32 product is as quick where it needs only half a panel
 BAND = 128  # the most rows in a task
 
 
