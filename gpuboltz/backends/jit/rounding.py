@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numba import float32, int32
 
-from gpuboltz.backends.jit.compiler import Floats1, Floats2, Int, Ints3, Longs1, Vec, inline
+from gpuboltz.backends.jit.compiler import Floats1, Floats2, Int, Ints3, Longs1, Longs2, Vec, inline
 from gpuboltz.backends.jit.dial import RECORD_AGAIN
 from gpuboltz.backends.jit.memory import load_clipped, on_stack, prefetch, store, store_transposed
 from gpuboltz.backends.jit.tape import Kernel
@@ -111,6 +111,13 @@ def padded(width: int) -> int:
 def panel_row(first: int, panel: int, source_width: int) -> int:
     """The first row of one panel in the table."""
     return first + panel * padded(source_width)
+
+
+@inline
+def panel_top(layout: Longs2, source: int, target: int, column: int) -> int:
+    """The first row of the panel that carries the source layer's input to the target's unit ``column``."""
+    first = layout[target, FROM_BELOW if source < target else FROM_ABOVE]
+    return panel_row(first, column // PANEL, layout[source, WIDTH])
 
 
 @inline

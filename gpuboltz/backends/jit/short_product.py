@@ -1,4 +1,4 @@
-"""A product with the rounded weights in 16-bit integers, at twice the rate of float32.
+"""A product with the rounded weights in 16-bit integers, at nearly twice the rate of float32.
 
 One instruction multiplies the two halves of a word by those of another, and adds both products. The table
 that carries input the other way, from the target to the source, holds just such pairs of source units, so
@@ -13,15 +13,7 @@ from numba import float32, int32
 from gpuboltz.backends.jit.compiler import Flag, Floats1, Floats2, Int, Ints2, Ints3, Longs2, Vec, inline
 from gpuboltz.backends.jit.memory import load, load_clipped, on_stack, store, store_clipped, store_transposed
 from gpuboltz.backends.jit.product import threads_for_product, worth_pairing
-from gpuboltz.backends.jit.rounding import (
-    FROM_ABOVE,
-    FROM_BELOW,
-    HALF,
-    WIDTH,
-    ZERO,
-    Rounded,
-    panel_row,
-)
+from gpuboltz.backends.jit.rounding import HALF, WIDTH, ZERO, Rounded, panel_top
 from gpuboltz.backends.jit.tape import Kernel
 from gpuboltz.backends.jit.vectors import LANES, PANEL, bits, convert, dot_halves, fma, full, lowest_bit
 from gpuboltz.backends.jit.workspace import Workspace, ceil_div, checked
@@ -55,7 +47,9 @@ def short_product(
         space.array("words", (rows, blocks * HALF), np.int32),
         space.array("masks", (rows, blocks), np.int64),
         rounded.tables,
-        rounded.layout[source, FROM_ABOVE if source < target else FROM_BELOW],
+        rounded.layout,
+        source,
+        target,
         rounded.scale,
         checked(out, rows, columns),
         add,
@@ -94,7 +88,9 @@ def _multiply_short(
     words: Ints2,
     masks: Longs2,
     tables: Ints3,
-    top: Int,
+    layout: Longs2,
+    source: Int,
+    target: Int,
     scale: Floats1,
     out: Floats2,
     add: Flag,
@@ -115,7 +111,7 @@ def _multiply_short(
             begun = load_clipped(out, (row, column), PANEL) if add else full(0, float32, PANEL)
             store(sums, (row - first, 0), begun)
         for block in range(masks.shape[1]):
-            needed, corner = 0, panel_row(top, block, columns) + column
+            needed, corner = 0, panel_top(layout, target, source, block * PANEL) + column
             for row in range(first, last):
                 needed |= masks[row, block]
             _copy_panel(panel, table, corner, min(PANEL, columns - column), needed)

@@ -8,18 +8,7 @@ from numba import float32, int32, uint32
 
 from gpuboltz.backends.jit.compiler import Floats2, Ints2, Longs2, Vec, inline
 from gpuboltz.backends.jit.memory import accumulate, load, load_clipped, on_stack, prefetch, store
-from gpuboltz.backends.jit.rounding import (
-    FROM_ABOVE,
-    FROM_BELOW,
-    GROUP,
-    HALF,
-    START,
-    WIDTH,
-    ZERO,
-    padded,
-    panel_row,
-    unpack,
-)
+from gpuboltz.backends.jit.rounding import GROUP, HALF, START, WIDTH, ZERO, padded, panel_top, unpack
 from gpuboltz.backends.jit.vectors import LANES, PANEL, bits, convert, fma, full, lowest_bit, rint
 
 SOURCES_IN_CACHE = 1024  # rows of a panel that all chains read before any moves on
@@ -85,7 +74,7 @@ def refresh(
         for unit in range(sums, sums + layout[target, WIDTH], PANEL):
             store(block.sums, (chain, unit), full(0, int32, PANEL))
     for column in range(0, layout[target, WIDTH], PANEL):
-        panel, unit = table[_top(layout, source, target, column) :], sums + column
+        panel, unit = table[panel_top(layout, source, target, column) :], sums + column
         words = min(layout[target, WIDTH] - column, HALF)  # of each row, those in use
         if afresh and four_fit:
             _add_states(block, chains, panel, start, width, unit, words, LANES)
@@ -95,12 +84,6 @@ def refresh(
             _add_flips(block, chains, panel, start, width, unit, LANES)
         else:
             _add_flips(block, chains, panel, start, width, unit, HALF)
-
-
-@inline
-def _top(layout: Longs2, source: int, target: int, column: int) -> int:
-    first = layout[target, FROM_BELOW if source < target else FROM_ABOVE]
-    return panel_row(first, column // PANEL, layout[source, WIDTH])
 
 
 @inline
@@ -176,7 +159,7 @@ def add_means(
     that of the units which have since been drawn."""
     width, start = layout[source, WIDTH], layout[source, START]
     for column in range(0, layout[target, WIDTH], PANEL):
-        top = _top(layout, source, target, column)
+        top = panel_top(layout, source, target, column)
         low = high = full(0, float32, HALF)
         for unit in range(0, width, LANES):
             values = load_clipped(x, (0, unit), LANES)
